@@ -1,0 +1,1 @@
+"""Routes TPU and GPU workloads to the first listed pool that has room."""

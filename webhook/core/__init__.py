@@ -1,0 +1,1 @@
+"""The pure evaluator: no I/O, no clock, no mutable globals."""
