@@ -1,0 +1,118 @@
+"""Raw calls to the API server.
+
+The `kubernetes` client supplies credentials and connections. Its typed APIs are never imported:
+they cost three times the memory, and decode every field.
+"""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import urllib3
+import yaml
+from kubernetes import client, config
+
+DEFAULT_NAMESPACE = "toporoute-system"
+_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+# One connection for each watch, and the rest for claims made at once.
+_CONNECTIONS = 32
+
+Query = Mapping[str, str | int]
+
+
+class ApiError(Exception):
+    """A refusal by the API server. Status 0 means that it could not be reached."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+        self.message = message
+
+
+def in_cluster() -> bool:
+    return "KUBERNETES_SERVICE_HOST" in os.environ
+
+
+class Api:
+    def __init__(self, kubeconfig: str | None) -> None:
+        """Use that kubeconfig's current context, or the pod's own ServiceAccount for None."""
+        settings = client.Configuration()
+        try:
+            if kubeconfig is None:
+                config.load_incluster_config(settings)
+                self.namespace: str = _POD_NAMESPACE.read_text().strip()
+            else:
+                config.load_kube_config(kubeconfig, client_configuration=settings, persist_config=False)
+                _, current = config.list_kube_config_contexts(kubeconfig)
+                self.namespace = current["context"].get("namespace", DEFAULT_NAMESPACE)
+        except (config.ConfigException, OSError, TypeError, yaml.YAMLError) as error:
+            raise ApiError(0, f"cannot use {kubeconfig or 'the ServiceAccount'} to reach a cluster: {error}") from error
+        settings.connection_pool_maxsize = _CONNECTIONS
+        settings.retries = False  # Callers know which of their calls are safe to repeat.
+        self._client = client.ApiClient(settings)
+
+    def call(
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        *,
+        query: Query | None = None,
+        content_type: str = "application/json",
+        timeout: float = 10.0,
+    ) -> dict[str, Any]:
+        with self._open(method, path, body, query, content_type, timeout) as response:
+            return msgspec.json.decode(response.data, type=dict[str, Any])
+
+    def read(self, path: str, query: Query, timeout: float = 60.0) -> bytes:
+        """GET a body for the caller to decode."""
+        with self._open("GET", path, None, query, "application/json", timeout) as response:
+            return response.data
+
+    def lines(self, path: str, query: Query, timeout: float) -> Iterator[list[bytes]]:
+        """GET a stream, and yield its whole lines as they arrive. An empty batch says that it is open."""
+        with self._open("GET", path, None, query, "application/json", timeout) as response:
+            yield []
+            rest = b""
+            while chunk := response.read1(1 << 20):
+                *whole, rest = (rest + chunk).split(b"\n")
+                yield whole
+
+    @contextmanager
+    def _open(
+        self, method: str, path: str, body: Any, query: Query | None, content_type: str, timeout: float
+    ) -> Iterator[urllib3.BaseHTTPResponse]:
+        response = None
+        try:
+            request = self._client.param_serialize(
+                method,
+                path,
+                query_params=list((query or {}).items()),
+                header_params={"Accept": "application/json", "Content-Type": content_type},
+                body=body,
+                auth_settings=["BearerToken"],
+            )
+            response = self._client.call_api(*request, _request_timeout=(min(timeout, 5.0), timeout)).response
+            if response.status >= 300:
+                raise ApiError(response.status, _reason(response.data))
+            yield response
+        except (urllib3.exceptions.HTTPError, client.ApiException, OSError) as error:
+            raise ApiError(0, f"cannot reach the API server: {error}") from error
+        finally:
+            if response is not None and not response.isclosed():
+                response.close()  # A stream left half read must not go back to the pool.
+                response.release_conn()
+
+
+class _Status(msgspec.Struct):
+    message: str
+
+
+def _reason(body: bytes) -> str:
+    try:
+        return msgspec.json.decode(body, type=_Status).message
+    except msgspec.DecodeError:
+        return body[:200].decode(errors="replace").strip()
