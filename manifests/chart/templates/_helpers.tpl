@@ -1,0 +1,53 @@
+{{- /* Names are fixed: a cluster has one toporoute, and the order of webhooks depends on the name. */ -}}
+
+{{- define "toporoute.labels" -}}
+app.kubernetes.io/name: toporoute
+{{- end }}
+
+{{- define "toporoute.metadata" -}}
+metadata:
+  name: toporoute
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "toporoute.labels" . | nindent 4 }}
+{{- end }}
+
+{{- define "toporoute.secret" -}}
+{{ .Values.certificate.existingSecret | default "toporoute-certificate" }}
+{{- end }}
+
+{{- define "toporoute.configuration" -}}
+metadata:
+  # Sorts after kueue- and before slice-controller-, which is the order that mutating webhooks run in.
+  name: routing.toporoute.dev
+  labels:
+    {{- include "toporoute.labels" . | nindent 4 }}
+  {{- with .Values.certificate.injectCaFrom }}
+  annotations:
+    cert-manager.io/inject-ca-from: {{ . | quote }}
+  {{- end }}
+{{- end }}
+
+{{- /* Takes root, name (a key of generated/hooks.yaml), path, policyLabel and sideEffects. */ -}}
+{{- define "toporoute.hook" -}}
+{{- $values := .root.Values -}}
+- name: {{ .name }}.toporoute.dev
+  admissionReviewVersions: [v1]
+  clientConfig:
+    service:
+      name: toporoute
+      namespace: {{ .root.Release.Namespace | quote }}
+      path: {{ .path }}
+      port: 443
+  failurePolicy: {{ $values.webhook.failurePolicy }}
+  timeoutSeconds: {{ $values.webhook.timeoutSeconds }}
+  sideEffects: {{ .sideEffects }}
+  namespaceSelector:
+    matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values: {{ append $values.webhook.excludedNamespaces .root.Release.Namespace | uniq | toJson }}
+      - key: toporoute.dev/policy
+        operator: {{ .policyLabel }}
+  {{- index (.root.Files.Get "generated/hooks.yaml" | fromYaml) .name | required "generated/hooks.yaml lacks a hook" | toYaml | nindent 2 }}
+{{- end }}

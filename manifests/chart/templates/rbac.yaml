@@ -1,0 +1,73 @@
+{{- $ownCertificate := not .Values.certificate.existingSecret -}}
+apiVersion: v1
+kind: ServiceAccount
+{{ include "toporoute.metadata" . }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: toporoute
+  labels:
+    {{- include "toporoute.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [namespaces, nodes, pods]
+    verbs: [list, watch]
+  - apiGroups: [toporoute.dev]
+    resources: [routingpolicies]
+    verbs: [list, watch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [admissionchecks, resourceflavors, topologies]
+    verbs: [list, watch]
+  # To detect GKE's Warden.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
+    verbs: [list, watch]
+  {{- if $ownCertificate }}
+  # To maintain caBundle.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [routing.toporoute.dev]
+    verbs: [get, patch]
+  {{- end }}
+  {{- if .Values.rescue.enabled }}
+  # To rescue a stuck Job, and say so.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch, delete]
+  - apiGroups: ["", events.k8s.io]
+    resources: [events]
+    verbs: [create]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: toporoute
+  labels:
+    {{- include "toporoute.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: toporoute}
+subjects:
+  - {kind: ServiceAccount, name: toporoute, namespace: {{ .Release.Namespace | quote }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "toporoute.metadata" . }}
+rules:
+  # To claim room for a gang.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch, create, update, delete]
+  {{- if $ownCertificate }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ include "toporoute.secret" . }}]
+    verbs: [get, create, patch, update]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+{{ include "toporoute.metadata" . }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: toporoute}
+subjects:
+  - {kind: ServiceAccount, name: toporoute, namespace: {{ .Release.Namespace | quote }}}
