@@ -1,0 +1,134 @@
+"""The kinds of workload, one row each.
+
+A row is all that a kind needs: decoding, routing, policy and the webhook configuration follow from it.
+Paths are dotted, and `[]` stands for each item of a list.
+"""
+
+from enum import Enum, auto
+
+from msgspec import Struct
+
+
+class Role(Enum):
+    PLACED = auto()  # Gets its place now.
+    LISTED = auto()  # Gets the list; its Jobs are placed as they are created.
+    DEFERRED = auto()  # Long-lived and editable: its template keeps one topology and its pods are routed later.
+    FORWARDED = auto()  # Has no whole template: it is routed through the JobSet that it creates.
+
+
+class Slot(Struct, frozen=True):
+    """Where a kind keeps a template."""
+
+    path: str
+    job: bool = False  # A Job template, and not a pod template.
+    name: str | None = None  # The field that names it.
+    copies: str | None = None  # The field that counts its Jobs, groups or pods.
+    size: str | None = None  # The field that counts the pods of one group.
+    part: str | None = None  # The field that counts the pods of one slice, where a group spans several.
+    leads: bool = False  # One pod of each group is made from this template.
+
+
+class Kind(Struct, frozen=True):
+    name: str
+    api_version: str
+    resource: str
+    role: Role
+    slots: tuple[Slot, ...] = ()
+    controller: str | None = None  # Part of the name of the ServiceAccount that creates its children.
+    group_labels: tuple[str, ...] = ()  # Pods equal in these form a group. They must have the first two.
+    group_size: tuple[str, ...] = ()  # Annotations on such a pod that count its group, best first.
+    forward_to: str | None = None  # The list of patches to its JobSet, if its own annotations do not reach it.
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+
+def _ray(spec: str) -> tuple[Slot, ...]:
+    group = f"{spec}.workerGroupSpecs[]"
+    return (
+        Slot(f"{spec}.headGroupSpec.template"),
+        Slot(f"{group}.template", name=f"{group}.groupName", copies=f"{group}.replicas", size=f"{group}.numOfHosts"),
+    )
+
+
+_JOBS = "spec.replicatedJobs[]"
+_REPLICAS = (Slot("spec.template", copies="spec.replicas"),)
+_GROUP = "spec.leaderWorkerTemplate"
+_LWS = "leaderworkerset.sigs.k8s.io/"
+
+POD = Kind("Pod", "v1", "pods", Role.PLACED, (Slot(""),), "lws")  # A leader pod owns its workers' StatefulSet.
+JOB = Kind("Job", "batch/v1", "jobs", Role.PLACED, (Slot("", job=True),), "job-controller")
+JOBSET = Kind(
+    "JobSet",
+    "jobset.x-k8s.io/v1alpha2",
+    "jobsets",
+    Role.LISTED,
+    (Slot(f"{_JOBS}.template", job=True, name=f"{_JOBS}.name", copies=f"{_JOBS}.replicas"),),
+    "jobset",
+)
+
+KINDS = (
+    POD,
+    JOB,
+    JOBSET,
+    Kind("Deployment", "apps/v1", "deployments", Role.DEFERRED, _REPLICAS),
+    Kind("StatefulSet", "apps/v1", "statefulsets", Role.DEFERRED, _REPLICAS, "statefulset-controller"),
+    Kind("CronJob", "batch/v1", "cronjobs", Role.DEFERRED, (Slot("spec.jobTemplate", job=True),), "cronjob-controller"),
+    Kind(
+        "LeaderWorkerSet",
+        "leaderworkerset.x-k8s.io/v1",
+        "leaderworkersets",
+        Role.DEFERRED,
+        (
+            Slot(f"{_GROUP}.leaderTemplate", copies="spec.replicas", leads=True),
+            Slot(
+                f"{_GROUP}.workerTemplate",
+                copies="spec.replicas",
+                size=f"{_GROUP}.size",
+                part=f"{_GROUP}.subGroupPolicy.subGroupSize",
+            ),
+        ),
+        "lws",
+        group_labels=(f"{_LWS}name", f"{_LWS}group-index", f"{_LWS}subgroup-index", f"{_LWS}template-revision-hash"),
+        group_size=(f"{_LWS}subgroup-size", f"{_LWS}size"),
+    ),
+    Kind(
+        "RayCluster",
+        "ray.io/v1",
+        "rayclusters",
+        Role.DEFERRED,
+        _ray("spec"),
+        "kuberay",
+        group_labels=("ray.io/cluster", "ray.io/worker-group-replica-name"),
+    ),
+    Kind(
+        "RayJob",
+        "ray.io/v1",
+        "rayjobs",
+        Role.DEFERRED,
+        (*_ray("spec.rayClusterSpec"), Slot("spec.submitterPodTemplate")),
+        "kuberay",
+    ),
+    Kind("RayService", "ray.io/v1", "rayservices", Role.DEFERRED, _ray("spec.rayClusterConfig"), "kuberay"),
+    Kind(
+        "TrainJob",
+        "trainer.kubeflow.org/v1alpha1",
+        "trainjobs",
+        Role.FORWARDED,
+        controller="trainer",
+        forward_to="spec.runtimePatches",
+    ),
+    Kind("PathwaysJob", "pathways-job.pathways.domain/v1", "pathwaysjobs", Role.FORWARDED, controller="pathways"),
+)
+
+_BY_GROUP_AND_NAME = {(kind.group, kind.name): kind for kind in KINDS}
+
+
+def find_kind(group: str, name: str) -> Kind | None:
+    return _BY_GROUP_AND_NAME.get((group, name))
+
+
+def kind_of(reference: dict[str, object]) -> Kind | None:
+    """The kind of a document or of an owner reference."""
+    return find_kind(str(reference.get("apiVersion")).rpartition("/")[0], str(reference.get("kind")))

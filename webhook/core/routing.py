@@ -1,0 +1,179 @@
+"""Routing each template of a workload: undo what was done before, expand, narrow, place, apply."""
+
+from webhook.core import edit as edits
+from webhook.core import expansion, names, narrowing, placement, slicing
+from webhook.core.affinity import NO_ADDITIONS
+from webhook.core.ask import NO_ASK, Ask, annotation_text, parse_ask
+from webhook.core.decision import Decision
+from webhook.core.edit import ANNOTATIONS, Edit, Group
+from webhook.core.kinds import JOB, POD, Role
+from webhook.core.plan import Plan
+from webhook.core.policy import Policy
+from webhook.core.snapshot import Snapshot
+from webhook.core.tree import EMPTY, Json, Path, get, put, updated
+from webhook.core.workload import POD_OF_JOB, Template, UnreadableError, Workload, read_templates, template_paths
+
+_MAX_SUMMARY = 1000
+
+
+def route(workload: Workload, policy: Policy | None, snapshot: Snapshot, decision: Decision) -> Json:
+    """The object as it should be admitted, apart from the decision line on the object itself."""
+    document, earlier, theirs = as_written(workload)
+    annotations = get(document, ANNOTATIONS) or EMPTY
+    outer = parse_ask(annotations)
+    decision.faults += [f"{workload.kind.name}: {fault}" for fault in outer.faults]
+    templates = read_templates(workload.kind, document)
+    addressed = [each for each in templates if outer is not NO_ASK and _is_addressed(each)] or templates
+    addressed_paths = {each.path for each in addressed}
+    summaries: dict[str, list[str]] = {}
+    dynamic = False
+    for template in templates:
+        ask = outer if template.path in addressed_paths else NO_ASK
+        inner = [template.root, template.pod] if template.slot.job else [template.pod]
+        for level in inner if template.path else inner[1:]:
+            own = parse_ask(get(level, ANNOTATIONS))
+            decision.faults += [f"{template.name}: {fault}" for fault in own.faults]
+            ask = own.over(ask)
+        if policy is None and not ask.wants_routing:
+            continue
+        try:
+            plan = _plan(workload, snapshot, decision, template, templates, ask, earlier.get(template.path))
+            plan.settled = theirs.get(template.path, {})
+            if ask.wants_routing and template.path in addressed_paths and template.path:
+                plan.annotations = _copied_down(annotations, template)
+            root = _route_template(plan, policy)
+        except UnreadableError as error:
+            decision.faults.append(f"{template.name}: {error}")
+            continue
+        if root is not None:
+            document = put(document, template.path, root)
+            summaries.setdefault(plan.summary, []).append(template.name.removeprefix("template "))
+            decision.wins.append(plan.win)
+            dynamic |= plan.dynamic
+    decision.summary = _joined(summaries)
+    return without_pool_exclusivity(document, decision) if dynamic else document
+
+
+def as_written(workload: Workload) -> tuple[Json, dict[Path, Edit], dict[Path, dict[str, str]]]:
+    """The object without our earlier edits; those edits; and the selector values settled since."""
+    document, earlier, settled = workload.object, {}, {}
+    for slot, path, _ in template_paths(workload.kind, document):
+        root = get(document, path)
+        if edit := edits.stored_edit(root):
+            selector_path = edit.maps(slot.job)[0][0]
+            selector = get(root, selector_path) or EMPTY
+            found = {key: value for key, value in edit.settled.items() if selector.get(key) == value}
+            if edit.queued:
+                # Kueue has filled in a label that we left open. It stays, but is no baseline.
+                for key in (*edit.affinity.ranked, *(key for key, (_, now) in edit.selector.items() if now is None)):
+                    if key in selector:
+                        found[key] = str(selector[key])
+                        root = updated(root, selector_path, {key: None})
+            earlier[path], settled[path] = edit, found
+            document = put(document, path, edits.undo(edit, root, slot.job, keep_asks=not path))
+    return document, earlier, settled
+
+
+def without_pool_exclusivity(document: Json, decision: Decision) -> Json:
+    for key in names.EXCLUSIVE_KEYS:
+        if get(document, (*ANNOTATIONS, key)) == names.NODE_POOL:
+            document = updated(document, ANNOTATIONS, {key: None})
+            decision.warnings.append("removed exclusive-topology on the node pool: dynamic slices share and span pools")
+    return document
+
+
+def _is_addressed(template: Template) -> bool:
+    """Whether the object's annotations are meant for this template, and not for a CPU head beside it."""
+    if template.resource or names.TOPOLOGY in template.selector or names.SLICE_TOPOLOGY in template.annotations:
+        return True
+    return any(
+        each["key"] == names.TOPOLOGY for term in template.terms() for each in term.get("matchExpressions") or ()
+    )
+
+
+def _copied_down(annotations: Json, template: Template) -> dict[str, str | None]:
+    """An object's own annotations do not reach its children, but its templates' do."""
+    present = get(template.root, ANNOTATIONS) or EMPTY
+    return {key: annotation_text(annotations[key]) for key in names.ASKS if key in annotations and key not in present}
+
+
+def _plan(
+    workload: Workload,
+    snapshot: Snapshot,
+    decision: Decision,
+    template: Template,
+    templates: list[Template],
+    ask: Ask,
+    earlier: Edit | None,
+) -> Plan:
+    need = Group(template.resource, template.chips, template.per_slice or template.pods or 0)
+    if template.slot.leads and not template.chips and templates[-1].chips > 0 and names.TOPOLOGY in template.selector:
+        need = Group(templates[-1].resource, templates[-1].chips, need.pods)
+    elif workload.kind is POD and earlier and earlier.group and earlier.group.chips > 0:
+        need = Group(
+            *((need.resource, need.chips) if need.chips else (earlier.group.resource, earlier.group.chips)),
+            earlier.group.pods,
+        )
+    elif workload.kind is POD and (kind := placement.group_kind(template.pod)):
+        sizes = (str(template.annotations.get(key)) for key in kind.group_size)
+        need = Group(
+            need.resource, need.chips, next((int(size) for size in sizes if size.isdecimal() and len(size) < 7), 1)
+        )
+    elif workload.kind is JOB and template.pods is None:
+        need = Group(need.resource, need.chips, 1)
+    queued = bool(earlier and earlier.queued and workload.owner) or any(
+        template.has_label(key, workload.object) for key in (names.QUEUE, names.KUEUE_POD_SET)
+    )
+    return Plan(workload, snapshot, decision, template, template.terms(), ask, earlier, queued, need)
+
+
+def _route_template(plan: Plan, policy: Policy | None) -> Json | None:
+    """The new root, or None if there is nothing to change."""
+    template, kind = plan.template, plan.workload.kind
+    defaults = policy.defaults if policy and _takes_defaults(plan) else NO_ASK
+    routed = plan.ask.wants_routing or defaults.wants_routing
+    if routed:
+        expansion.expand(plan, defaults)
+        if kind is POD and plan.hosts > 1 and not (plan.ask.wants_routing or plan.earlier):
+            # Its peers may be running already, and a default must not send it elsewhere.
+            plan = _plan(plan.workload, plan.snapshot, plan.decision, template, [template], NO_ASK, None)
+            routed = False
+    if policy and policy.action == "Enforce":
+        narrowing.narrow(plan, policy)
+    if plan.decision.faults:
+        return None
+    if routed:
+        if plan.ask.resize:
+            placement.resize(plan)
+        slicing.annotate(plan)
+        placement.place(plan)
+    edit = plan.edit()
+    changes = (edit.selector, edit.pod_annotations, edit.annotations, edit.counts, edit.gang)
+    # A routed parent is always marked: that is how its children know that they may be routed too.
+    if not (any(changes) or edit.affinity is not NO_ADDITIONS or (routed and plan.summary and kind is not POD)):
+        return None
+    if policy and (plan.required or plan.barred) and not plan.summary:
+        plan.summary = f"kept to the nodes that policy {policy.name} allows"
+    root = edits.apply(edit, template.root, template.slot.job)
+    if template.slot.job and kind.role is Role.LISTED and parse_ask(template.annotations) is not NO_ASK:
+        root = updated(root, (*POD_OF_JOB, *ANNOTATIONS), {names.DECISION: plan.summary})
+    return root
+
+
+def _takes_defaults(plan: Plan) -> bool:
+    """Defaults are for accelerator workloads, and never for the children of one that was admitted without them."""
+    if not plan.need.chips or plan.template.spec.get("nodeName"):
+        return False
+    if plan.earlier:
+        return True
+    admitted = plan.template.has_label(names.KUEUE_POD_SET, EMPTY)
+    in_group = plan.workload.kind is POD and (plan.workload.owner is JOB or placement.group_kind(plan.template.pod))
+    return not (admitted or in_group)
+
+
+def _joined(summaries: dict[str, list[str]]) -> str:
+    if len(summaries) == 1:
+        line = next(iter(summaries))
+    else:
+        line = " / ".join(f"{', '.join(templates)}: {summary}" for summary, templates in summaries.items())
+    return line if len(line) <= _MAX_SUMMARY else line[:_MAX_SUMMARY] + "..."

@@ -1,0 +1,172 @@
+"""A request to the evaluator, and a uniform view of the templates inside it."""
+
+from functools import lru_cache
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from webhook.core import selectors
+from webhook.core.kinds import Kind, Slot, kind_of
+from webhook.core.nodes import pod_chips
+from webhook.core.schema import WorkloadFields
+from webhook.core.text import shown
+from webhook.core.tree import EMPTY, Json, Path, get
+
+MAX_TEMPLATES = 256
+MAX_TERMS = 64
+MAX_EXPRESSIONS = 4096  # In one required node affinity.
+
+POD_OF_JOB = ("spec", "template")
+
+
+class UnreadableError(Exception):
+    """A field that the evaluator needs has the wrong form, or is past a limit."""
+
+
+class Workload(Struct, frozen=True):
+    kind: Kind
+    object: Json  # Converted to WorkloadFields.
+    namespace: str = ""
+    old: Json | None = None  # Set on UPDATE.
+    # "explain" also looks for room where admission would not; "rescue" places a routed Job afresh.
+    purpose: Literal["mutate", "validate", "explain", "rescue"] = "mutate"
+    user: str | None = None  # None offline, where owner references are taken at their word.
+    nonce: str = ""  # Tells apart objects that have no name yet.
+    unreadable: str = ""  # Why `object` could not be converted; it is then the document as it came.
+
+    @property
+    def owner(self) -> Kind | None:
+        """The kind of workload that controls this one."""
+        for reference in get(self.object, ("metadata", "ownerReferences")) or ():
+            if reference.get("controller"):
+                return kind_of(reference)
+        return None
+
+
+def read_workload(kind: Kind, document: Json, old: Json | None = None, **request: Any) -> Workload:
+    """From whole documents. The server skips this: it decodes straight to WorkloadFields."""
+    try:
+        fields, old_fields = (msgspec.convert(each, WorkloadFields | None) for each in (document, old))
+    except msgspec.ValidationError as error:
+        return Workload(kind, document, old=old, unreadable=str(error).replace("$.", ""), **request)
+    return Workload(kind, fields, old=old_fields, **request)
+
+
+class Template(Struct):
+    """One pod template, with the Job template around it if there is one."""
+
+    name: str
+    path: Path
+    slot: Slot
+    root: Json  # The Job template, else the pod template.
+    pod: Json
+    annotations: Json  # The pod's.
+    selector: Json
+    resource: str
+    chips: int  # In each pod.
+    pods: int | None  # In one Job or group. None if a Job does not say.
+    copies: int
+    per_slice: int | None = None  # Pods with chips that share a place, for a group.
+
+    @property
+    def spec(self) -> Json:
+        return self.pod.get("spec") or EMPTY
+
+    def terms(self) -> list[Json]:
+        return required_terms(self.spec.get("affinity"))
+
+    def has_label(self, key: str, outer: Json) -> bool:
+        return any(get(level, ("metadata", "labels", key)) for level in (outer, self.root, self.pod))
+
+
+def required_terms(affinity: Json | None) -> list[Json]:
+    if not affinity:
+        return []
+    try:
+        msgspec.convert(affinity, selectors.Affinity)
+    except msgspec.ValidationError as error:
+        raise UnreadableError(str(error).replace("$", "affinity")) from error
+    terms: list[Json] = get(affinity, selectors.NODE_TERMS) or []
+    if len(terms) > MAX_TERMS or sum(len(term.get("matchExpressions") or ()) for term in terms) > MAX_EXPRESSIONS:
+        raise UnreadableError(f"its node affinity has over {MAX_TERMS} terms or {MAX_EXPRESSIONS} expressions")
+    return terms
+
+
+def template_paths(kind: Kind, document: Json) -> list[tuple[Slot, Path, int]]:
+    """Each template that is present: its slot, its path, and its index in the slot's list."""
+    found = []
+    for slot in kind.slots:
+        head, tail = _split(slot.path)
+        if tail is None:
+            paths = [(slot, head, 0)]
+        else:
+            paths = [(slot, (*head, index, *tail), index) for index in range(len(get(document, head) or ()))]
+        found += [each for each in paths if get(document, each[1]) is not None]
+    return found
+
+
+def read_templates(kind: Kind, document: Json) -> list[Template]:
+    templates = []
+    for slot, path, index in template_paths(kind, document):
+        root = get(document, path)
+        pod = (get(root, POD_OF_JOB) or EMPTY) if slot.job else root
+        spec = pod.get("spec") or EMPTY
+        name = slot.name and _field(document, slot.name, index)
+        resource, chips = pod_chips(spec)
+        templates.append(
+            Template(
+                name=f"template {shown(name)}" if name else ".".join(map(str, path)) or kind.name,
+                path=path,
+                slot=slot,
+                root=root,
+                pod=pod,
+                annotations=get(pod, ("metadata", "annotations")) or EMPTY,
+                selector=spec.get("nodeSelector") or EMPTY,
+                resource=resource,
+                chips=chips,
+                pods=_job_pods(root) if slot.job else _count(document, slot.size, index),
+                copies=_count(document, slot.copies, index),
+            )
+        )
+        if slot.size:
+            _size_group(templates, document, index)
+    return templates
+
+
+def _size_group(templates: list[Template], document: Json, index: int) -> None:
+    """Count the group of the last template. Its leader, if it has one, comes just before it."""
+    worker = templates[-1]
+    size = worker.per_slice = worker.pods or 1
+    leader = templates[-2] if len(templates) > 1 and templates[-2].slot.leads else None
+    if leader:
+        worker.pods = size - 1
+        worker.per_slice = size if leader.chips else size - 1
+    worker.per_slice = _count(document, worker.slot.part, index, worker.per_slice)
+    if leader:
+        leader.per_slice = worker.per_slice
+
+
+def _job_pods(job: Json) -> int | None:
+    spec = job.get("spec") or EMPTY
+    parallelism, completions = spec.get("parallelism"), spec.get("completions")
+    if type(parallelism) is not int:
+        return None
+    return max(0, min(parallelism, completions) if type(completions) is int else parallelism)
+
+
+def _count(document: Json, path: str | None, index: int, default: int = 1) -> int:
+    value = path and _field(document, path, index)
+    return max(0, value) if type(value) is int else default
+
+
+def _field(document: Json, path: str, index: int) -> Any:
+    head, tail = _split(path)
+    return get(document, head if tail is None else (*head, index, *tail))
+
+
+@lru_cache(maxsize=256)
+def _split(path: str) -> tuple[Path, Path | None]:
+    """The steps before and after the path's `[]`."""
+    head, brackets, tail = path.partition("[]")
+    return tuple(filter(None, head.split("."))), tuple(filter(None, tail.split("."))) if brackets else None
