@@ -1,0 +1,173 @@
+"""List-and-watch of one kind of object, decoding only the fields that are used."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Generic, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from webhook.cluster.api import Api, ApiError, Query
+from webhook.core.snapshot import Source, key_of
+from webhook.core.tree import Json
+
+_PAGE = 500
+# The server ends each watch after this long, so silence for longer means that the connection is dead.
+_WATCH_SECONDS = 20
+_SILENCE_SECONDS = _WATCH_SECONDS + 5
+_FIRST_RETRY_SECONDS = 0.1
+_LAST_RETRY_SECONDS = 2.0
+# How soon a CRD that is installed later is noticed.
+_ABSENT_SECONDS = 3.0
+
+_log = logging.getLogger(__name__)
+Fields = TypeVar("Fields")
+
+
+class _ListMeta(Struct, rename={"next_page": "continue", "version": "resourceVersion"}):
+    version: str = ""
+    next_page: str = ""
+
+
+class _Page(Struct, Generic[Fields]):
+    metadata: _ListMeta
+    items: list[Fields] | None = None
+
+
+class _Event(Struct):
+    type: str
+    object: msgspec.Raw
+
+
+class _Status(Struct):
+    code: int = 500
+    message: str = ""
+
+
+_decode_event = msgspec.json.Decoder(_Event).decode
+
+
+def collection_paths(source: Source, namespace: str | None = None) -> list[str]:
+    scope = f"namespaces/{namespace}/" if namespace else ""
+    root = f"/apis/{source.group}" if source.group else "/api"
+    return [f"{root}/{version}/{scope}{source.resource}" for version in source.versions]
+
+
+def pages(api: Api, source: Source, paths: list[str], query: Query) -> Iterator[tuple[str, str, list[Json]]]:
+    """Each page's path, resource version and objects. Nothing at all if no version of the kind is served."""
+    page_type: Any = _Page
+    decode = msgspec.json.Decoder(page_type[source.fields]).decode
+    for path in paths:
+        position: Query = {}
+        try:
+            while True:
+                page = decode(api.read(path, {**query, **position, "limit": _PAGE}))
+                yield path, page.metadata.version, page.items or []
+                if not page.metadata.next_page:
+                    return
+                position = {"continue": page.metadata.next_page}
+        except ApiError as error:
+            if error.status != 404:
+                raise
+
+
+class Watch:
+    """Keeps a receiver current. `receive` and `known` are called with the lock held."""
+
+    def __init__(
+        self,
+        api: Api,
+        source: Source,
+        lock: threading.Lock,
+        receive: Callable[[str, Json | None], None],
+        known: Callable[[], Iterable[str]],
+        *,
+        namespace: str | None = None,
+        query: Query | None = None,
+    ) -> None:
+        self.synced = threading.Event()
+        self._api = api
+        self._source = source
+        self._lock = lock
+        self._receive = receive
+        self._known = known
+        self._paths = collection_paths(source, namespace)
+        self._query = query or {}
+        self._decode = msgspec.json.Decoder(source.fields).decode
+        self._path = self._version = ""
+        self._heard_at = time.monotonic()
+        self._healthy = False
+
+    def age(self) -> float:
+        """Seconds since the receiver was known to be current."""
+        return 0.0 if self._healthy else time.monotonic() - self._heard_at
+
+    def run(self, stop: threading.Event) -> None:
+        delay = _FIRST_RETRY_SECONDS
+        reported = ""
+        while not stop.is_set():
+            try:
+                if not self._version:
+                    self._list()
+                if self._version:
+                    self._watch(stop)
+                    time.sleep(_FIRST_RETRY_SECONDS)  # A server that is shutting down ends each watch at once.
+                else:
+                    stop.wait(_ABSENT_SECONDS)
+                delay, reported = _FIRST_RETRY_SECONDS, ""
+            except Exception as error:  # Whatever went wrong, a dead watch would be worse.
+                self._healthy = False
+                # Only an outage leaves the position good. Anything else, such as 410 Gone, needs a new list.
+                if not (isinstance(error, ApiError) and error.status in (0, 401, 403, 429, 503)):
+                    self._version = ""
+                if str(error) != reported:
+                    reported = str(error)
+                    _log.warning(
+                        "watching %s: %s", self._source.resource, error, exc_info=not isinstance(error, ApiError)
+                    )
+                stop.wait(delay)
+                delay = min(2 * delay, _LAST_RETRY_SECONDS)
+
+    def _list(self) -> None:
+        with self._lock:
+            gone = set(self._known())
+        version = ""
+        for path, version, objects in pages(self._api, self._source, self._paths, self._query):  # noqa: B007
+            self._path = path
+            for fields in objects:
+                key = key_of(fields)
+                gone.discard(key)
+                with self._lock:  # For each object, so that no request waits for a whole page.
+                    self._receive(key, fields)
+        for key in gone:
+            with self._lock:
+                self._receive(key, None)
+        self._version = version
+        self._heard_at, self._healthy = time.monotonic(), True
+        self.synced.set()
+
+    def _watch(self, stop: threading.Event) -> None:
+        query: Query = {
+            **self._query,
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self._version,
+            "timeoutSeconds": _WATCH_SECONDS,
+        }
+        for lines in self._api.lines(self._path, query, _SILENCE_SECONDS):
+            for line in lines:
+                event = _decode_event(line)
+                if event.type == "ERROR":
+                    status = msgspec.json.decode(event.object, type=_Status)
+                    raise ApiError(status.code, status.message)
+                fields = self._decode(event.object)
+                if event.type != "BOOKMARK":
+                    with self._lock:
+                        self._receive(key_of(fields), None if event.type == "DELETED" else fields)
+                self._version = fields["metadata"]["resourceVersion"]
+            self._heard_at, self._healthy = time.monotonic(), True
+            if stop.is_set():
+                return
+        self._heard_at = time.monotonic()

@@ -1,0 +1,176 @@
+"""From the body of a review to its answer, its log line and what is to be counted."""
+
+import time
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from webhook.cluster.live import LiveCluster, WouldBlock
+from webhook.core import names
+from webhook.core.decision import Decision
+from webhook.core.evaluator import evaluate
+from webhook.core.kinds import KINDS, Kind, find_kind
+from webhook.core.policy import Policy
+from webhook.core.snapshot import Snapshot
+from webhook.core.tree import EMPTY, Json
+from webhook.core.workload import Workload, read_workload
+from webhook.server import review
+from webhook.server.review import BadReview, Request
+
+__all__ = ["Admission", "Answer", "BadReview", "NotSynced", "WouldBlock"]
+
+Phase = Literal["mutate", "validate"]
+
+_CACHE_BYTES = 8 << 20
+_ENTRY_OVERHEAD_BYTES = 600
+# The only labels and annotations on the object itself that a decision reads.
+_READ_PREFIXES = (
+    names.PREFIX,
+    names.SLICE_TOPOLOGY,
+    names.SKIP_WARDEN,
+    "kueue.x-k8s.io/",
+    *names.EXCLUSIVE_KEYS,
+    *(key for kind in KINDS for key in (*kind.group_labels, *kind.group_size)),
+)
+
+_encode = msgspec.json.Encoder().encode
+
+
+class NotSynced(Exception):
+    """The cluster's state, with its policies, has not been read yet."""
+
+
+class Answer(Struct, gc=False):
+    body: bytes
+    kind: str
+    outcome: str
+    choices: tuple[str, ...] = ()
+    violations: tuple[tuple[str, str, str], ...] = ()
+    log: bytes | None = None
+
+
+class _Result(Struct, frozen=True):
+    """The part of an answer that does not depend on who asked or what the object is called."""
+
+    response: bytes
+    outcome: str
+    choices: tuple[str, ...]
+    violations: tuple[tuple[str, str, str], ...]
+    log_tail: bytes | None
+
+
+class _LogHead(Struct, omit_defaults=True, rename="camel", gc=False):
+    time: float
+    uid: str
+    operation: str
+    kind: str
+    namespace: str
+    name: str
+    dry_run: bool = False
+
+
+_UNTOUCHED = review.encode_response(Decision(), None)
+
+
+class Admission:
+    def __init__(self, cluster: LiveCluster | None, one_topology: bool) -> None:
+        self._cluster = cluster
+        self._offline: tuple[Policy | None, Snapshot] = (None, Snapshot(warden=one_topology))
+        # A sweep submits one manifest under many names. Results that did not look for room are kept.
+        self._cache: dict[tuple[bytes, Policy | None, Snapshot], _Result] = {}
+        self._cached_bytes = 0
+
+    def answer(self, phase: Phase, body: bytes, blocking: bool = True) -> Answer:
+        request, readable = review.decode(body)
+        kind = find_kind(request.kind.group, request.kind.kind)
+        document = request.object
+        if kind is None or document is None or request.sub_resource or request.operation not in ("CREATE", "UPDATE"):
+            return Answer(review.reply(request.uid, _UNTOUCHED), kind.name if kind else "other", "unchanged")
+        if self._cluster and not self._cluster.synced.is_set():
+            raise NotSynced
+        namespace = request.namespace or ""
+        view = self._cluster.view(namespace) if self._cluster else self._offline
+        user = request.user_info.username if request.user_info else ""
+
+        key = result = None
+        if readable and request.operation == "CREATE":
+            key = (_fingerprint(phase, kind, document, view[0] and (user, namespace)), *view)
+            result = self._cache.get(key)
+        if result is None:
+            old = request.old_object or EMPTY if request.operation == "UPDATE" else None
+            if readable:
+                workload = Workload(kind, document, namespace, old, phase, user, request.uid)
+            else:
+                workload = read_workload(kind, document, old, namespace=namespace, purpose=phase, user=user)
+            decision = self._decide(workload, bool(request.dry_run), blocking)
+            result = _result(phase, decision, view[0])
+            if key and not decision.used_room and (self._cluster is None or view == self._cluster.view(namespace)):
+                self._remember(key, result)
+
+        log = result.log_tail and _log_head(request, document) + result.log_tail
+        choices = () if request.dry_run else result.choices
+        return Answer(
+            review.reply(request.uid, result.response), kind.name, result.outcome, choices, result.violations, log
+        )
+
+    def _decide(self, workload: Workload, dry_run: bool, blocking: bool) -> Decision:
+        if self._cluster is None:
+            return evaluate(workload, *self._offline)
+        return self._cluster.preview(workload) if dry_run else self._cluster.decide(workload, blocking)
+
+    def _remember(self, key: tuple[bytes, Policy | None, Snapshot], result: _Result) -> None:
+        self._cached_bytes += len(key[0]) + len(result.response) + len(result.log_tail or b"") + _ENTRY_OVERHEAD_BYTES
+        if self._cached_bytes > _CACHE_BYTES:
+            self._cache.clear()
+            self._cached_bytes = 0
+        else:
+            self._cache[key] = result
+
+
+def _fingerprint(phase: str, kind: Kind, document: Json, sender: object) -> bytes:
+    metadata = document.get("metadata")
+    read: list[object] = []
+    if metadata is not None:
+        read.append(metadata.get("ownerReferences"))
+        for part in (metadata.get("annotations"), metadata.get("labels")):
+            # A map that is absent needs a different patch from one that holds nothing of ours.
+            read.append(part if part is None else [item for item in part.items() if item[0].startswith(_READ_PREFIXES)])
+    return _encode((phase, kind.name, sender, read, document.get("spec")))
+
+
+def _result(phase: str, decision: Decision, policy: Policy | None) -> _Result:
+    # A request that is admitted reaches /validate, which reports on the final object.
+    reported = policy if phase == "validate" or decision.faults else None
+    violations = tuple((reported.name, each.rule, reported.action) for each in decision.violations) if reported else ()
+    unchanged = "allowed" if phase == "validate" else "unchanged"
+    outcome = "denied" if decision.faults else "patched" if decision.patch else unchanged
+    log_tail = None
+    if decision.faults or decision.patch or violations:
+        facts = {
+            "outcome": outcome,
+            "decision": None if decision.faults else decision.summary,
+            "faults": decision.faults[:8],
+            "violations": [each.message for each in decision.violations[:8]]
+            if violations and not decision.faults
+            else None,
+        }
+        log_tail = b"," + _encode({name: value for name, value in facts.items() if value})[1:] + b"\n"
+    choices = tuple(decision.wins) if decision.patch else ()
+    return _Result(review.encode_response(decision, reported), outcome, choices, violations, log_tail)
+
+
+def _log_head(request: Request[Json], document: Json) -> bytes:
+    name = request.name
+    if not name and isinstance(metadata := document.get("metadata"), dict):
+        name = str(metadata.get("generateName") or "")
+    head = _LogHead(
+        time.time(),
+        request.uid[:64],
+        request.operation,
+        request.kind.kind,
+        (request.namespace or "")[:64],
+        (name or "")[:253],
+        bool(request.dry_run),
+    )
+    return _encode(head)[:-1]
