@@ -1,0 +1,44 @@
+SHELL := bash
+.SHELLFLAGS := -o pipefail -c
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test e2e lint bench replay fuzz manifests kind
+
+demo: .venv/.sandbox
+	@$(BIN)/python -m sandbox.demo
+
+test: .venv/.dev
+	$(BIN)/pytest tests/unit tests/integration
+
+e2e: .venv/.dev
+	$(BIN)/pytest tests/e2e
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.dev
+	$(BIN)/python -m bench $(ARGS)
+
+replay: .venv/.dev
+	$(BIN)/python -m bench.replay $(ARGS)
+
+fuzz: .venv/.dev
+	$(BIN)/pip install --quiet --constraint constraints.txt atheris
+	$(BIN)/python -m tests.fuzz $(ARGS)
+
+manifests: .venv/.dev
+	$(BIN)/python -m manifests.generate
+	$(BIN)/python -m manifests.render
+
+kind: .venv/.dev
+	manifests/kind/run.sh
+
+.venv/.sandbox .venv/.dev: .venv/.%: pyproject.toml constraints.txt
+	@echo "Installing Python packages into .venv"
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@$(BIN)/pip install --constraint constraints.txt --editable '.[$*]' | grep --line-buffered -E '^(Collecting|Successfully installed)'
+	@touch $@

@@ -1,0 +1,94 @@
+"""Reading the files that commands take: YAML or JSON, one document or many, `kind: List` or not."""
+
+import json
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+import yaml
+from msgspec import Struct
+
+from webhook.cli import yaml_text
+from webhook.core.text import shown
+from webhook.core.tree import Json
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+class UnusableInput(click.ClickException):
+    exit_code = 2
+
+
+class Document(Struct, frozen=True):
+    source: str
+    value: Any
+    node: yaml.Node | None = None  # If it was YAML.
+
+
+def read_documents(paths: Iterable[str]) -> Iterator[Document]:
+    """`-` is standard input, and a folder is every manifest below it. Empty documents are skipped."""
+    for path in paths:
+        if path != "-" and Path(path).is_dir():
+            found = sorted(str(each) for each in Path(path).rglob("*") if each.suffix in _SUFFIXES and each.is_file())
+            if not found:
+                raise UnusableInput(f"{path}: the folder has no {', '.join(_SUFFIXES)} file")
+            yield from read_documents(found)
+        else:
+            yield from (document for document in _read_file(path) if document.value is not None)
+
+
+def is_list(value: Any) -> bool:
+    return isinstance(value, dict) and str(value.get("kind")).endswith("List") and "items" in value
+
+
+def objects_in(document: Document) -> list[Json]:
+    """The document, or the items of its list."""
+    value = document.value
+    found = (value["items"] or []) if is_list(value) else value if isinstance(value, list) else [value]
+    if not isinstance(found, list) or not all(isinstance(each, dict) for each in found):
+        raise UnusableInput(
+            f"{document.source}: a document is not a map; give Kubernetes objects, as kubectl takes them"
+        )
+    if is_list(value) and (kind := value["kind"].removesuffix("List")):
+        # The API server leaves the kind off the items of a NodeList or a PodList.
+        return [
+            each if "kind" in each else {"apiVersion": value.get("apiVersion"), "kind": kind, **each} for each in found
+        ]
+    return found
+
+
+def title(value: Json) -> str:
+    metadata = value.get("metadata")
+    name = metadata.get("name") or metadata.get("generateName") if isinstance(metadata, dict) else None
+    return f"{shown(value.get('kind'))} {shown(name)}" if name else shown(value.get("kind"))
+
+
+def _read_file(path: str) -> Iterator[Document]:
+    source = "standard input" if path == "-" else click.format_filename(path)
+    try:
+        data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+        text = data.decode(json.detect_encoding(data))
+        del data
+        yield from (Document(source, *parsed) for parsed in _parse(text))
+    except OSError as error:
+        raise UnusableInput(f"{source}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise UnusableInput(f"{source}: byte {error.start} is not UTF-8; save the file as UTF-8") from error
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        where = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
+        raise UnusableInput(f"{source}: {where}{error.problem} {error.context or ''}".rstrip()) from error
+    except yaml.YAMLError as error:
+        raise UnusableInput(f"{source}: {' '.join(str(error).split())}") from error
+    except RecursionError as error:
+        raise UnusableInput(f"{source}: it is nested too deeply") from error
+
+
+def _parse(text: str) -> Iterable[tuple[Any, yaml.Node | None]]:
+    try:
+        return [(msgspec.json.decode(text), None)]  # A hundred times faster than reading it as YAML.
+    except msgspec.DecodeError:
+        return yaml_text.load_all(text)

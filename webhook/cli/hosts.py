@@ -1,0 +1,26 @@
+"""`toporoute hosts`."""
+
+import click
+
+from webhook.core import catalogue
+from webhook.core.text import quoted
+
+_COUNT = click.IntRange(1, 1_000_000)
+
+
+@click.command()
+@click.argument("topology")
+@click.option("--slices", type=_COUNT, default=1, show_default=True)
+@click.option("--chips-per-host", type=_COUNT, default=catalogue.MULTI_HOST_CHIPS, show_default=True)
+def hosts(topology: str, slices: int, chips_per_host: int) -> None:
+    """Print the number of hosts (numNodes) in a TPU topology such as 4x4x4."""
+    shape = catalogue.clean_shape(topology.strip())
+    if shape is None:
+        raise click.UsageError(f"{quoted(topology)} is not a topology; {catalogue.SHAPE_HELP}")
+    chips = catalogue.chips_in(shape)
+    if chips > chips_per_host and chips % chips_per_host:
+        raise click.UsageError(
+            f"{shape} has {chips} chips, which do not divide into hosts of {chips_per_host}; "
+            "check the topology and --chips-per-host"
+        )
+    click.echo(slices * catalogue.hosts_in(shape, chips_per_host))
