@@ -17,7 +17,7 @@ from types import FrameType
 from typing import IO
 
 from webhook.cluster.api import Api
-from webhook.cluster.certificates import CertificateError, Pair
+from webhook.cluster.certificates import Pair
 from webhook.cluster.certificates_secret import SecretCertificate
 from webhook.cluster.live import LiveCluster
 from webhook.server.admission import Admission
@@ -26,6 +26,7 @@ from webhook.server.cells import Table
 from webhook.server.listener import Listener
 from webhook.server.logs import DecisionLog
 from webhook.server.metrics import Recorder, Totals, has_synced
+from webhook.server.pacing import Pacer
 from webhook.server.routes import Routes
 from webhook.server.tls import CertificateSource, DirectoryCertificate
 
@@ -94,6 +95,7 @@ class Worker:
         if self._cluster:
             self._cluster.start()
         sweep_at = 0.0
+        pacer = Pacer()
         while (now := time.monotonic()) < self._stop_at and os.getppid() == supervisor:
             self._note_sync()
             # The first workers answer probes while they sync. A replacement is in a pod that is
@@ -105,6 +107,7 @@ class Worker:
                 self._routes.drop_stalled()
                 sweep_at = now + _STALL_SECONDS
             time.sleep(_TICK_SECONDS)
+            pacer.adjust()
         self._drain()
 
     def _on_signal(self, number: int, _: FrameType | None) -> None:
@@ -143,7 +146,7 @@ class Worker:
         while True:
             try:
                 self._pair, reported = self._source.load(), None
-            except CertificateError as error:
+            except Exception as error:  # If this thread ended, the certificate would expire unnoticed.
                 self._pair = self._pair or first_pair
                 self._recorder.count("certificate_errors")
                 if str(error) != reported:
