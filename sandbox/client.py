@@ -58,6 +58,14 @@ class Client:
     def create(self, obj: Object, dry_run: bool = False) -> Object:
         return self.request("POST", self._path_of(obj), obj, query={"dryRun": "All" if dry_run else None})
 
+    def objection(self, obj: Object) -> str:
+        """Why the server would refuse to create `obj`, or "" if it would not."""
+        try:
+            self.create(obj, dry_run=True)
+        except Refused as refusal:
+            return refusal.message
+        return ""
+
     def apply(self, obj: Object) -> Object:
         """Server-side apply. A CRD's kind is usable on return."""
         path = self._path_of(obj, obj["metadata"]["name"])
