@@ -3,16 +3,19 @@
 import datetime
 import ipaddress
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric import rsa
 
 
-def write_certificate(directory: Path) -> tuple[Path, Path]:
-    """Write a self-signed `tls.crt` for 127.0.0.1 and its `tls.key`, and return both paths."""
-    key = ec.generate_private_key(ec.SECP256R1())
+def write_certificate(directory: Path, dns_names: Sequence[str] = ()) -> tuple[Path, Path]:
+    """Write a self-signed `tls.crt` for 127.0.0.1 and `dns_names`, and its `tls.key`. Returns both paths."""
+    # Kueue keeps a certificate only if it is RSA and has over 90 days left.
+    key = rsa.generate_private_key(public_exponent=65537, key_size=2048)
+    hosts = [x509.IPAddress(ipaddress.ip_address("127.0.0.1")), *map(x509.DNSName, dns_names)]
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "sandbox")])
     now = datetime.datetime.now(datetime.UTC)
     certificate = (
@@ -22,8 +25,8 @@ def write_certificate(directory: Path) -> tuple[Path, Path]:
         .public_key(key.public_key())
         .serial_number(x509.random_serial_number())
         .not_valid_before(now - datetime.timedelta(hours=1))
-        .not_valid_after(now + datetime.timedelta(days=30))
-        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), critical=False)
+        .not_valid_after(now + datetime.timedelta(days=365))
+        .add_extension(x509.SubjectAlternativeName(hosts), critical=False)
         .sign(key, hashes.SHA256())
     )
     directory.mkdir(parents=True, exist_ok=True)
