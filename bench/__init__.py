@@ -1,0 +1,1 @@
+"""Benchmarks of the product as shipped, beside its peers. All load goes to loopback."""
