@@ -33,7 +33,8 @@ CONDA_PROGRAMS = {
     "helm": ("kubernetes-helm", "4.2.0"),
     "opa": ("opa", "1.17.0"),
     "actionlint": ("actionlint", "1.7.12"),
-    "promtool": ("prometheus", "2.34.0"),
+    "scontrol": ("slurm", "22.05.9"),
+    "slurmctld": ("slurm", "22.05.9"),
 }
 
 GO_PROGRAMS = {
