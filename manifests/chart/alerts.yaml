@@ -9,9 +9,7 @@ groups:
         annotations:
           summary: No replica answers, so annotated workloads and policy namespaces cannot be admitted.
       - alert: ToporouteFailingReviews
-        expr: >-
-          sum(increase(toporoute_requests_total{code=~"5.."}[10m])) > 0
-          or sum(increase(toporoute_decisions_total{outcome="error"}[10m])) > 0
+        expr: sum(increase(toporoute_requests_total{code=~"5.."}[10m])) > 0
         labels: {severity: warning}
         annotations:
           summary: Reviews have failed inside the webhook. Its log has the cause.

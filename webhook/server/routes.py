@@ -117,7 +117,7 @@ class Routes:
         if wrong_method:
             request.write_str(405, [("allow", "POST"), *_CLOSE], "POST an AdmissionReview here\n")
             return
-        environ = create_environ(method=scope.method) | {"PATH_INFO": scope.path}
+        environ = create_environ(method=scope.method) | {"PATH_INFO": scope.path.encode().decode("latin-1")}
         response = Response.from_app(self._app, environ, buffered=True)
         request.write_bytes(response.status_code, [*response.headers, *self._headers[1:]], response.get_data())
 

@@ -1,0 +1,136 @@
+import re
+import subprocess
+import tomllib
+from pathlib import Path
+
+import pytest
+import yaml
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from prometheus_client import generate_latest
+
+from manifests.render import CHART, INSTALL, install_yaml, render
+from sandbox.programs import program
+from webhook.server.admission import Answer
+from webhook.server.cells import Table
+from webhook.server.metrics import Recorder, Totals
+
+ROOT = Path(__file__).parents[2]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+
+
+def objects(*options):
+    return {obj["kind"]: obj for obj in yaml.safe_load_all(render(*options)) if obj}
+
+
+def rights(found):
+    rules = found["ClusterRole"]["rules"] + found["Role"]["rules"]
+    return {(verb, resource) for rule in rules for verb in rule["verbs"] for resource in rule["resources"]}
+
+
+def container(found):
+    return found["Deployment"]["spec"]["template"]["spec"]["containers"][0]
+
+
+def hooks(found):
+    return found["MutatingWebhookConfiguration"]["webhooks"] + found["ValidatingWebhookConfiguration"]["webhooks"]
+
+
+def run(*command):
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_install_yaml_is_what_the_chart_renders():
+    assert INSTALL.read_text() == install_yaml(), "run `python -m manifests.render`"
+
+
+def test_renders_are_identical_and_leave_certificates_to_the_webhook():
+    assert render() == render()
+    assert "Secret" not in objects()
+    assert [list(hook["clientConfig"]) for hook in hooks(objects())] == [["service"]] * 3
+
+
+def test_the_chart_passes_helm_lint_and_carries_the_projects_version():
+    run(program("helm"), "lint", "--strict", "--kube-version=1.34.0", CHART)
+    assert container(objects())["image"] == f"toporoute:{PROJECT['version']}"
+
+
+@pytest.mark.parametrize(
+    ("value", "complaint"),
+    [
+        ("webhook.failurePolicy=Maybe", "failurePolicy"),
+        ("webhook.timeoutSeconds=31", "timeoutSeconds"),
+        ("replica=3", "replica"),
+        ("certificate.injectCaFrom=a/b", "needs certificate.existingSecret"),
+    ],
+)
+def test_a_wrong_value_is_refused_by_name(value, complaint):
+    with pytest.raises(ValueError, match=complaint):
+        render(f"--set={value}")
+
+
+def test_webhook_values_reach_every_hook_and_its_own_namespace_stays_excluded():
+    found = objects(
+        "--namespace=other",
+        "--set=webhook.failurePolicy=Ignore,webhook.timeoutSeconds=5",
+        "--set=webhook.excludedNamespaces={a}",
+    )
+    for hook in hooks(found):
+        assert (hook["failurePolicy"], hook["timeoutSeconds"]) == ("Ignore", 5)
+        assert hook["namespaceSelector"]["matchExpressions"][0]["values"] == ["a", "other"]
+        assert hook["clientConfig"]["service"]["namespace"] == "other"
+
+
+def test_turning_rescue_off_takes_away_its_rights():
+    found = objects("--set=rescue.enabled=false")
+    assert "--rescue-after=0" in container(found)["args"]
+    lost = {("list", "jobs"), ("watch", "jobs"), ("delete", "jobs"), ("create", "events")}
+    assert rights(objects()) - rights(found) == lost
+
+
+def test_with_cert_manager_the_webhook_reads_its_mount_and_can_write_no_secret_or_bundle():
+    found = objects(f"--values={ROOT / 'certs/cert-manager-values.yaml'}")
+    *_, issued = yaml.safe_load_all((ROOT / "certs/cert-manager.yaml").read_text())
+    volumes = found["Deployment"]["spec"]["template"]["spec"]["volumes"]
+    assert volumes[-1]["secret"]["secretName"] == issued["spec"]["secretName"]
+    assert "--cert-dir=/certs" in container(found)["args"]
+    for kind in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"):
+        source = found[kind]["metadata"]["annotations"]["cert-manager.io/inject-ca-from"]
+        assert source == "{namespace}/{name}".format(**issued["metadata"])
+    assert not {(verb, resource) for verb, resource in rights(found) if resource == "secrets" or verb == "patch"}
+
+
+def test_monitoring_objects_come_only_when_asked_for():
+    found = objects("--set=monitoring.serviceMonitor=true,monitoring.prometheusRule=true,monitoring.labels.team=a")
+    assert set(found) - set(objects()) == {"ServiceMonitor", "PrometheusRule"}
+    assert found["PrometheusRule"]["spec"] == yaml.safe_load((CHART / "alerts.yaml").read_text())
+    assert found["ServiceMonitor"]["metadata"]["labels"]["team"] == "a"
+
+
+def test_alerts_and_the_manual_name_only_metrics_that_are_served():
+    table = Table()
+    Recorder(table).answered("mutate", Answer(b"", "Job", "patched", ("1",), (("a", "b", "Warn"),)), 0.1)
+    Recorder(table).snapshot_age(0)
+    Recorder(table).certificate_expiry(1)
+    served, alerts, manual = (
+        set(re.findall(r"toporoute_\w+", text))
+        for text in (
+            generate_latest(Totals([table])).decode(),
+            (CHART / "alerts.yaml").read_text(),
+            (ROOT / "docs/operations.md").read_text(),
+        )
+    )
+    assert alerts and alerts <= served
+    assert manual == {name for name in served if not name.endswith(("_bucket", "_count", "_sum"))}
+
+
+def test_the_workflows_pass_actionlint():
+    run(program("actionlint"), *(ROOT / ".github/workflows").iterdir())
+
+
+def test_the_image_pins_each_dependency_within_its_range():
+    lines = (ROOT / "constraints.txt").read_text().splitlines()
+    pins = dict(line.split("==") for line in lines if not line.startswith("#"))
+    for requirement in map(Requirement, PROJECT["dependencies"]):
+        assert pins[canonicalize_name(requirement.name)] in requirement.specifier
