@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import throughput
+from bench import apiserver, commands, endurance, scale, throughput
 from bench.equivalence import Unsound
 from bench.report import Table, machine
 from bench.rig import Rig
@@ -16,6 +16,15 @@ from bench.rig import Rig
 BENCHMARKS: dict[str, Callable[[Rig], Table]] = {
     "throughput": throughput.throughput,
     "never-repeat": throughput.never_repeat,
+    "apiserver": apiserver.creates,
+    "placement": scale.placement,
+    "snapshot": scale.snapshot,
+    "churn": scale.churn,
+    "burst": endurance.burst,
+    "slow-callers": endurance.slow_callers,
+    "memory": endurance.memory,
+    "mutate": commands.mutate,
+    "linear": commands.linear,
 }
 
 

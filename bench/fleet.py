@@ -82,16 +82,13 @@ def _pools(block: int) -> Iterator[tuple[str, str, tuple[int, ...]]]:
 
 def _owned(value: object) -> Object:
     if isinstance(value, list):
-        return {f'k:{{"name":"{each["name"]}"}}': _owned(each) for each in value if "name" in _owned_keys(each)}
+        named = [each for each in value if isinstance(each, dict) and "name" in each]
+        return {f'k:{{"name":"{each["name"]}"}}': _owned(each) for each in named}
     return {f"f:{key}": _owned(value[key]) for key in value} if isinstance(value, dict) else {}
 
 
-def _owned_keys(value: object) -> Object:
-    return value if isinstance(value, dict) else {}
-
-
 def _server_fields(written: Object, version: str = "1") -> Object:
-    """What the API server adds. Managed fields are a third of a real object."""
+    """What the API server adds, with managed fields, which a reader has to skip."""
     managed = {"manager": "kube-controller-manager", "operation": "Update", "time": _TIME, "fieldsV1": _owned(written)}
     return {
         "uid": "5d0c7e0e-1f4b-4c57-9a55-0b6f4f1c2a77",

@@ -22,6 +22,13 @@ class Row:
         return [self.work, self.figure, self.beside, ratio, self.target, result]
 
 
+def at_most(work: str, seconds: float, beside: float, limit: float | None) -> Row:
+    """One time, held to a multiple of another."""
+    ratio = seconds / beside
+    target, met = ("", None) if limit is None else (f"at most {limit:g}x", ratio <= limit)
+    return Row(work, duration(seconds), duration(beside), ratio, target, met)
+
+
 @dataclass(frozen=True)
 class Table:
     title: str

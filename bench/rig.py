@@ -8,7 +8,8 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,9 +19,10 @@ import urllib3
 from bench.equivalence import Unsound, admitted
 from bench.workloads import compact, review
 from sandbox.client import Object
-from sandbox.credentials import write_certificate, write_kubeconfig
+from sandbox.credentials import write_kubeconfig, write_secret
 from sandbox.processes import Process, free_port, listening
 from sandbox.programs import program
+from webhook.cluster.certificates import LOOPBACK, renewed
 
 T = TypeVar("T")
 HERE = Path(__file__).parent
@@ -39,6 +41,9 @@ class Server:
     @property
     def url(self) -> str:
         return f"https://127.0.0.1:{self.port}"
+
+    def at(self, path: str) -> "Server":
+        return replace(self, path=path)
 
     def megabytes(self) -> float:
         """The PSS of all its processes, so that shared pages count once."""
@@ -72,8 +77,11 @@ class Rig:
         self.directory = directory
         self.server_core, self.load_core = cores
         self._quick = quick
-        self.certificate, self._key = write_certificate(directory)
-        self.http = urllib3.PoolManager(ca_certs=str(self.certificate), retries=False, timeout=60, maxsize=2)
+        # Every server presents the kind of certificate that toporoute issues itself.
+        for name, pem in renewed({}, LOOPBACK, datetime.now(UTC)).items():
+            write_secret(directory / name, pem.decode())
+        self.authority, self._certificate, self._key = (directory / name for name in ("ca.crt", "tls.crt", "tls.key"))
+        self.http = urllib3.PoolManager(ca_certs=str(self.authority), retries=False, timeout=60, maxsize=2)
 
     def size(self, full: T, quick: T) -> T:
         return quick if self._quick else full
@@ -103,7 +111,7 @@ class Rig:
             if isinstance(cluster, int):
                 cluster = stack.enter_context(self.standin(cluster))
             if isinstance(cluster, Server):
-                cluster = write_kubeconfig(self.directory / f"{cluster.port}.json", cluster.url, self.certificate, "-")
+                cluster = self.kubeconfig(cluster)
             port, began = free_port(), time.monotonic()
             flags = [f"--port={port}", f"--cert-dir={self.directory}", f"--kubeconfig={cluster}"]
             process = stack.enter_context(self._serving([TOPOROUTE, "serve", *flags], port))
@@ -114,7 +122,7 @@ class Rig:
     @contextlib.contextmanager
     def opa(self) -> Iterator[Server]:
         port = free_port()
-        tls = [f"--tls-cert-file={self.certificate}", f"--tls-private-key-file={self._key}"]
+        tls = [f"--tls-cert-file={self._certificate}", f"--tls-private-key-file={self._key}"]
         flags = ["--server", f"--addr=127.0.0.1:{port}", "--skip-version-check", "--log-level=error", *tls]
         with self._serving([program("opa"), "run", *flags, HERE / "peers" / "expand.rego"], port) as process:
             yield Server(process, port, "/")
@@ -124,9 +132,12 @@ class Rig:
         port = free_port()
         file = self.directory / f"{port}.json"
         file.write_bytes(compact(patch))
-        flags = [f"-port={port}", f"-certificate={self.certificate}", f"-key={self._key}", f"-serve-patch={file}"]
+        flags = [f"-port={port}", f"-certificate={self._certificate}", f"-key={self._key}", f"-serve-patch={file}"]
         with self._serving([self._generator, *flags], port) as process:
             yield Server(process, port)
+
+    def kubeconfig(self, standin: Server) -> Path:
+        return write_kubeconfig(self.directory / f"{standin.port}.json", standin.url, self.authority, "unchecked")
 
     def admit(self, server: Server, workload: Object, *, dry_run: bool = False) -> Object:
         return admitted(workload, self.post(server, review(workload, dry_run=dry_run)))
@@ -148,7 +159,7 @@ class Rig:
         """`flags` are those of loadgen/main.go."""
         file = self.directory / "bodies"
         file.write_bytes(b"\n".join(bodies))
-        flags |= {"port": server.port, "path": server.path, "certificate": self.certificate, "bodies": file}
+        flags |= {"port": server.port, "path": server.path, "certificate": self.authority, "bodies": file}
         flags |= {"duration": f"{seconds}s", "expect": expect, "first": next(_SERIALS)}
         command = [str(self._generator), *(f"-{name.replace('_', '-')}={value}" for name, value in flags.items())]
         load = Load(**json.loads(subprocess.check_output(command, timeout=seconds + 60)))

@@ -18,16 +18,29 @@ from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
 from bench.fleet import Fleet
-from bench.workloads import compact
+from bench.workloads import V6E, compact
 from sandbox.client import Object
+from webhook.core import names
 
-_EMPTY = ("namespaces", "routingpolicies", "validatingwebhookconfigurations", "jobs")
+POLICY_NAMESPACE = "research"
+_NAMESPACE = {"metadata": {"name": POLICY_NAMESPACE, "labels": {names.POLICY_LABEL: "research"}}}
+_RULES = {"allowedAccelerators": [V6E], "maxChips": 128, "maxOversize": 32, "allowResize": False}
+_POLICY = {"metadata": {"name": "research"}, "spec": {"action": "Enforce", "rules": _RULES}}
 
 
 class StandIn(ThreadingHTTPServer):
+    request_queue_size = 1024
+
     def __init__(self, port: int, fleet: Fleet) -> None:
         # Made beforehand, so that listing is timed at the reader's pace.
-        self.lists = {"nodes": list(fleet.nodes()), "pods": list(fleet.pods()), **{name: [] for name in _EMPTY}}
+        self.lists = {
+            "nodes": list(fleet.nodes()),
+            "pods": list(fleet.pods()),
+            "namespaces": [compact(_NAMESPACE)],
+            "routingpolicies": [compact(_POLICY)],
+            "validatingwebhookconfigurations": [],
+            "jobs": [],
+        }
         self.events: dict[str, queue.Queue[bytes]] = defaultdict(queue.Queue)
         self.leases: dict[str, Object] = {}
         self.lock = threading.Lock()

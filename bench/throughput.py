@@ -7,14 +7,14 @@ import jsonpatch
 
 from bench import workloads
 from bench.equivalence import require_equivalent
-from bench.report import Row, Table, duration
+from bench.report import Row, Table, at_most
 from bench.rig import Load, Rig
 from sandbox.programs import CONDA_PROGRAMS
 
 INPUTS = {
     "Pod": workloads.pod,
     "JobSet, head and workers": workloads.head_and_workers,
-    "JobSet, 16 templates": workloads.sixteen_templates,
+    "JobSet, 16 templates": workloads.many_templates,
 }
 _CONNECTIONS = 16
 
@@ -59,9 +59,8 @@ def _compare(rig: Rig, title: str, variants: Sequence[int | None], speedup: floa
 def _rows(name: str, mine: list[Load], theirs: list[Load], speedup: float, p99: float | None) -> list[Row]:
     rate, peer_rate = (median(run.rate for run in runs) for runs in (mine, theirs))
     tail, peer_tail = (median(run.p99 for run in runs) for runs in (mine, theirs))
-    faster, shorter = rate / peer_rate, tail / peer_tail
-    target, met = ("", None) if p99 is None else (f"at most {p99:g}x", shorter <= p99)
+    faster = rate / peer_rate
     return [
         Row(name, f"{rate:,.0f}/s", f"{peer_rate:,.0f}/s", faster, f"at least {speedup:g}x", faster >= speedup),
-        Row("its p99", duration(tail), duration(peer_tail), shorter, target, met),
+        at_most("its p99", tail, peer_tail, p99),
     ]

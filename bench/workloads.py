@@ -70,8 +70,8 @@ def head_and_workers(variant: int | None = None) -> Object:
     return _jobset([head, _replicated("workers", 2, *_tpu_template("2x4", variant, 0))], variant)
 
 
-def sixteen_templates(variant: int | None = None) -> Object:
-    jobs = [_replicated(f"stage-{index}", 2, *_tpu_template("2x4", variant, index)) for index in range(16)]
+def many_templates(variant: int | None = None, count: int = 16) -> Object:
+    jobs = [_replicated(f"stage-{index}", 2, *_tpu_template("2x4", variant, index)) for index in range(count)]
     return _jobset(jobs, variant)
 
 

@@ -1,0 +1,121 @@
+"""How soon the commands start, and how they and /validate grow with their input."""
+
+import subprocess
+import sys
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+from bench import workloads
+from bench.equivalence import Unsound
+from bench.fleet import Fleet
+from bench.report import Row, Table, at_most, duration
+from bench.rig import HERE, TOPOROUTE, Rig
+from bench.standin import POLICY_NAMESPACE
+from sandbox.client import Object
+
+_EXAMPLE = HERE.parent / "examples" / "jobset.yaml"
+# Ten times the input, and a fifth more for noise and for falling out of the processor's caches.
+_LINEAR = 12
+_RUNS = 3
+
+
+class _Command(NamedTuple):
+    words: list[str | Path]
+    prints: str  # At least so many times, or it did not do the work.
+    times: int = 1
+
+
+class _Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+
+
+def mutate(rig: Rig) -> Table:
+    """`mutate` on one small file, and on 1,000 and 10,000 documents."""
+    starts, few = rig.size((15, 1000), (3, 100))
+    commands = [_Command([TOPOROUTE, "mutate", _EXAMPLE], "nodeAffinity"), _Command([sys.executable, "-c", ""], "")]
+    one, bare = (cost.seconds for cost in _costs(rig, commands, starts))
+    commands = [_Command([TOPOROUTE, "mutate", _documents(rig, n)], "nodeAffinity", n) for n in (few, 10 * few)]
+    small, large = _costs(rig, commands)
+    work, grown = f"{10 * few:,} documents beside {few:,}", large.megabytes / small.megabytes
+    peaks = f"{large.megabytes:.0f} MB", f"{small.megabytes:.0f} MB"
+    prompt = one - bare <= 0.2
+    rows = [
+        Row("One file beside a bare interpreter", duration(one), duration(bare), one / bare, "within 0.2 s", prompt),
+        at_most(f"{work}: time", large.seconds - one, small.seconds - one, _LINEAR),
+        Row(f"{work}: peak memory", *peaks, grown, "at most 10x", grown <= 10),
+    ]
+    note = (
+        f"The file is examples/jobset.yaml: medians of {starts} interleaved runs. The documents are copies of it under "
+        f"other names, YAML in and out: medians of {_RUNS} runs, less the time for one file."
+    )
+    return Table("`toporoute mutate`", "Beside", rows, note)
+
+
+def linear(rig: Rig) -> Table:
+    """`explain`, `capacity` and /validate, each on a small and a large input."""
+    few = rig.size(1000, 200)
+    sizes = (few, 10 * few)
+    clusters = [rig.directory / f"cluster-{size}.json" for size in sizes]
+    for file, size in zip(clusters, sizes, strict=True):
+        file.write_bytes(Fleet(size).as_list())
+    gang = rig.directory / "gang.json"
+    gang.write_bytes(workloads.compact(workloads.numbered(workloads.gang("2x4|4x4|4x8", 2), 1)))
+    pairs = {
+        "`explain`, documents": [_Command([TOPOROUTE, "explain", _documents(rig, n)], "train-", n) for n in sizes],
+        "`explain --cluster`, nodes": [
+            _Command([TOPOROUTE, "explain", gang, "--cluster", file], "v6e-2x4-b") for file in clusters
+        ],
+        "`capacity`, nodes": [_Command([TOPOROUTE, "capacity", "--cluster", file], "2x4") for file in clusters],
+    }
+    start = _costs(rig, [_Command([TOPOROUTE, "explain", _EXAMPLE], "train")])[0].seconds
+    rows = []
+    for name, commands in pairs.items():
+        small, large = (cost.seconds - start for cost in _costs(rig, commands))
+        rows.append(at_most(f"{name}: {10 * few:,} beside {few:,}", large, small, _LINEAR))
+    note = (
+        f"Medians of {_RUNS} interleaved runs. Commands are timed less their start, {duration(start)}. A cluster file "
+        "is JSON, with 2.3 pods a node. `/validate` judges routed JobSets that never repeat against a policy of four "
+        "rules, one at a time over HTTPS."
+    )
+    return Table("Growth with the input", "Small input", [*rows, _validate(rig)], note)
+
+
+def _validate(rig: Rig) -> Row:
+    def routed(templates: int) -> Object:
+        jobset = rig.admit(server, workloads.many_templates(0, templates))
+        jobset["metadata"]["namespace"] = POLICY_NAMESPACE
+        return jobset
+
+    with rig.toporoute() as server:
+        validator = server.at("/validate")
+        if rig.post(validator, workloads.review(routed(17)))["response"]["allowed"]:
+            raise Unsound("/validate let 136 chips past a limit of 128, so the policy is not in force")
+        bodies = [workloads.review(routed(templates)) for templates in (1, 16)]
+        runs = [
+            [rig.load(validator, [body], 0.4, connections=1, expect="").p50 for body in bodies] for _ in range(_RUNS)
+        ]
+    small, large = map(median, zip(*runs, strict=True))
+    return at_most("`/validate`: 16 templates beside 1", large, small, 16)
+
+
+def _documents(rig: Rig, count: int) -> Path:
+    file, text = rig.directory / f"{count}.yaml", _EXAMPLE.read_text()
+    file.write_text("---\n".join(text.replace("name: train\n", f"name: train-{n}\n", 1) for n in range(count)))
+    return file
+
+
+def _costs(rig: Rig, commands: list[_Command], runs: int = _RUNS) -> list[_Cost]:
+    """Each command's medians, from interleaved runs."""
+    rounds = [[_run(rig, command) for command in commands] for _ in range(runs)]
+    return [_Cost(*map(median, zip(*costs, strict=True))) for costs in zip(*rounds, strict=True)]
+
+
+def _run(rig: Rig, command: _Command) -> _Cost:
+    output = rig.directory / "output"
+    with rig.on_server_core():
+        printed = subprocess.check_output([sys.executable, "-I", HERE / "timed.py", output, *command.words])
+    if (found := output.read_text().count(command.prints)) < command.times:
+        raise Unsound(f"{command.words[1]} printed {command.prints!r} {found} times, not {command.times}")
+    return _Cost(*map(float, printed.split()))
