@@ -1,7 +1,11 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+from sandbox.client import Refused
 from sandbox.control_plane import Cluster
+from sandbox.warden import warden
+from sandbox.workloads import ask, pod, pod_spec
+from tests.live import everywhere
 
 pytest_plugins = ["tests.webhook_fixtures"]
 
@@ -23,8 +27,29 @@ def cluster(control_plane):
     """The shared control plane, cleared of nodes and workloads after the test."""
     yield control_plane
     control_plane.reset()
+    control_plane.delete_all("Lease", "toporoute-system")
 
 
 @pytest.fixture
 def namespace(cluster):
     return cluster.namespace()
+
+
+@pytest.fixture(params=["plain", "warden"])
+def under_warden(request, cluster, webhook):
+    """Runs a test twice: without GKE's rule of one topology, and with the stand-in that enforces it."""
+    probe = pod("probe", pod_spec("2x2"), ask(topology="4x4"), namespace=cluster.namespace())
+
+    def webhook_sees_warden():
+        try:
+            return "affinity" not in cluster.create(probe, dry_run=True)["spec"]
+        except Refused:
+            return False
+
+    if request.param == "plain":
+        yield False
+        return
+    with warden(cluster):
+        everywhere(webhook_sees_warden, "the webhook to detect Warden")
+        yield True
+    everywhere(lambda: not webhook_sees_warden(), "the webhook to forget Warden")

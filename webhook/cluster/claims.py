@@ -54,20 +54,28 @@ class Claims:
         self._lock = lock
         (self._path,) = collection_paths(LEASES, api.namespace)
         self._leases: dict[str, _Lease] = {}
+        self._watched: dict[str, int] = {}  # The version of each that the watch has reached.
         # One writer for a Lease in this process, which would otherwise only conflict with itself.
         self._writers = [threading.Lock() for _ in range(_WRITE_LOCKS)]
 
     def names(self) -> list[str]:
-        return list(self._leases)
+        return list(self._watched)
 
     def observe(self, name: str, lease: Json | None) -> None:
-        """With the lock held."""
-        if lease is None:
-            self._leases.pop(name, None)
-            return
+        """With the lock held: an event from the watch, which may be behind this process's own writes."""
+        if lease is not None:
+            self._watched[name] = int(lease["metadata"]["resourceVersion"])
+            self._learn(name, lease)
+        elif self._watched.pop(name, 0) >= self._leases.get(name, _ABSENT).version:
+            for claim in self._leases.pop(name, _ABSENT).claims:
+                if claim.expires > time.time():  # Deleted by hand, to free the room.
+                    self._store.gangs.release(claim)
+
+    def _learn(self, name: str, lease: Json) -> None:
+        gangs, now = self._store.gangs, time.time()
         version = int(lease["metadata"]["resourceVersion"])
         if version <= self._leases.get(name, _ABSENT).version:
-            return  # The watch is behind our own write.
+            return
         try:
             claims = msgspec.json.decode(
                 get(lease, ("metadata", "annotations", CLAIMS)) or "[]", type=tuple[Claim, ...]
@@ -75,10 +83,11 @@ class Claims:
         except msgspec.DecodeError:
             claims = ()
         self._leases[name] = _Lease(version, claims)
-        now = time.time()
         for claim in claims:
-            if claim.expires > now and not self._store.gangs.has_lapsed(claim):
-                self._store.gangs.hold(claim)
+            if claim.expires > now and not gangs.has_lapsed(claim):
+                gangs.hold(claim)
+                if claim.shared:
+                    self._drop_losers(claim.gang, now)
 
     def hold(self, claim: Claim) -> Claim:
         """With the lock held: keep this process's other requests off the room while it is being secured."""
@@ -119,9 +128,21 @@ class Claims:
             except ApiError as error:
                 if error.status not in (404, 409):  # Another replica was first, or it is in use again.
                     raise
+            with self._lock:
+                if self._leases.get(name, _ABSENT).version == version:
+                    del self._leases[name]
+
+    def _drop_losers(self, gang: str, now: float) -> None:
+        """Replicas may each have claimed a place for one group. Its own Lease says which stands."""
+        gangs = self._store.gangs
+        for winner in self._leases.get(_lease_name(f"gang {gang}"), _ABSENT).claims:
+            if winner.expires > now and not gangs.has_lapsed(winner):
+                for claim in gangs.claims_of(gang):
+                    if claim.place != winner.place:
+                        gangs.release(claim)
 
     def _write(self, arena: str, claim: Claim, deadline: float, *, sole: bool) -> bool:
-        name = "claims-" + hashlib.blake2b(arena.encode(), digest_size=10).hexdigest()
+        name = _lease_name(arena)
         writer = self._writers[hash(name) % _WRITE_LOCKS]
         if not writer.acquire(timeout=_left(deadline)):
             raise TimeoutError
@@ -159,7 +180,10 @@ class Claims:
                 raise
             lease, swapped = self._read(path, deadline), False
         with self._lock:
-            self.observe(name, lease)
+            if lease is None:
+                self._leases.pop(name, None)
+            else:
+                self._learn(name, lease)
         return swapped
 
     def _read(self, path: str, deadline: float) -> Json | None:
@@ -169,6 +193,10 @@ class Claims:
             if error.status != 404:
                 raise
             return None
+
+
+def _lease_name(arena: str) -> str:
+    return "claims-" + hashlib.blake2b(arena.encode(), digest_size=10).hexdigest()
 
 
 def _arena(node: Node) -> str:

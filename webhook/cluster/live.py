@@ -21,6 +21,7 @@ STALE_SECONDS = 10.0
 # Well inside the API server's wait for a webhook.
 CLAIM_SECONDS = 2.0
 _TICK_SECONDS = 0.5
+_CONTEST_POLL_SECONDS = 0.01
 _UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 
 _log = logging.getLogger(__name__)
@@ -97,14 +98,21 @@ class LiveCluster:
     def decide(self, workload: Workload, blocking: bool = True) -> Decision:
         """Decide, and secure the room. Whoever loses a race for it decides again, knowing the winner's claim."""
         deadline = time.monotonic() + CLAIM_SECONDS
+        patience = deadline - CLAIM_SECONDS / 2
         while True:
             with self.lock:
                 decision = evaluate(workload, self.store.policy_for(workload.namespace), self._snapshot())
-                if not decision.claims:
+                premature = (
+                    "waiting" in decision.wins and time.monotonic() < patience and self.store.gangs.is_contested()
+                )
+                if not (decision.claims or premature):
                     return decision
                 if not blocking:
                     raise WouldBlock
                 claims = [self._claims.hold(claim) for claim in decision.claims]
+            if not claims:
+                time.sleep(_CONTEST_POLL_SECONDS)
+                continue
             try:
                 if all(self._claims.secure(claim, deadline) for claim in claims):
                     return decision

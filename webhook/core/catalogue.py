@@ -123,6 +123,14 @@ def host_sizes(family: Family) -> dict[str, tuple[int, ...]]:
     return {shape: sizes[shape] for shape in sorted(sizes, key=by_size)}
 
 
-@lru_cache(maxsize=1)
-def known_shapes() -> tuple[str, ...]:
-    return tuple(sorted({shape: None for family in FAMILIES.values() for shape in host_sizes(family)}, key=by_size))
+@lru_cache(maxsize=256)
+def larger_shapes(family: Family | None, own: str, chips_per_host: int | None, *, sub_sliced: bool) -> tuple[str, ...]:
+    """The shapes that hold this one, smallest first. With no family, those of any that could run the job."""
+    found = {
+        shape: None
+        for each in ([family] if family else FAMILIES.values())
+        if each.sub_slices or not sub_sliced
+        for shape, sizes in host_sizes(each).items()
+        if shape != own and holds(shape, own) and chips_per_host in (None, *sizes)
+    }
+    return tuple(sorted(found, key=by_size))

@@ -8,14 +8,13 @@ from msgspec.structs import replace
 from webhook.core import catalogue, names, search
 from webhook.core.affinity import lift
 from webhook.core.ask import Values
-from webhook.core.plan import Plan, choice_text
+from webhook.core.plan import Plan, choice_text, domain_name
 from webhook.core.room import Room
 from webhook.core.search import Demand, Spot
 from webhook.core.selectors import ANY_VALUE, Bounds, possible_values
 from webhook.core.text import brief
 from webhook.core.tree import get
 
-_DOMAIN_NAMES = {key: name for name, key in catalogue.DOMAINS.items()}
 # `*` can stand for hundreds of shapes. In a longer list, those that no pool has go unremarked.
 _MAX_REMARKED = 8
 
@@ -97,7 +96,7 @@ def choose(plan: Plan, room: Room, slices: int = 1) -> Choice:
     choice.spots = choice.spots or _find(plan, room, demand, slices)
     found = choice.spots[0].domain if choice.spots else None
     for key in plan.domains if plan.hosts == 1 and demand.pods > 1 else ():
-        name = _DOMAIN_NAMES.get(key, key)
+        name = domain_name(key)
         if found and found.level.key == key:
             plan.note("domain", name, "chosen", f"room in {found.value}")
             break

@@ -30,12 +30,14 @@ def expand(plan: Plan, defaults: Ask) -> None:
 
     accelerator = _only_value(plan, names.TPU_ACCELERATOR)
     plan.family = catalogue.FAMILIES.get(accelerator or "")
-    plan.dynamic = slicing.is_on(plan, ask.dynamic or defaults.dynamic)
+    plan.dynamic = slicing.is_on(plan, defaults.dynamic)
     if ask.resize and not plan.template.slot.job:
         plan.deny(f"{names.ASK_RESIZE} sets a Job's pod count, and this has none; remove it, or use a Job or JobSet")
     elif ask.topologies is None and plan.need.resource == names.TPU:
         plan.quiet = True
-        topologies.expand(plan, defaults.topologies or ())
+        # A compute class has a fallback of its own, and a placement policy fits one topology.
+        fixed = names.COMPUTE_CLASS in plan.template.selector or names.PLACEMENT_POLICY in plan.template.selector
+        topologies.expand(plan, () if fixed else defaults.topologies or ())
     else:
         topologies.expand(plan, ask.topologies or ())
     if ask.domains:

@@ -63,6 +63,10 @@ class Gangs:
     def claims_of(self, gang: str) -> list[Claim]:
         return [held.claim for held in self._held.get(gang, {}).values()]
 
+    def is_contested(self) -> bool:
+        """Whether some group holds two places, one of which is about to come free."""
+        return any(len(places) > 1 and next(iter(places.values())).claim.shared for places in self._held.values())
+
     def nodes_of(self, claim: Claim) -> dict[str, int]:
         if claim.whole is None:
             return claim.chips_on

@@ -109,7 +109,7 @@ def _template_breaches(
     for key, allowed in rules.required_node_labels.items():
         yield from _outside("requiredNodeLabels", key, possible_values(key, routes), allowed)
 
-    may_be_open = _is_filled_in_later(workload, document, template)
+    may_be_open = is_filled_in_later(workload, document, template)
     if in_force["allowedAccelerators"]:
         key = catalogue.RESOURCES[template.resource]
         models = possible_values(key, routes)
@@ -153,7 +153,7 @@ def _topology_breaches(
             )
 
 
-def _is_filled_in_later(workload: Workload, document: Json, template: Template) -> bool:
+def is_filled_in_later(workload: Workload, document: Json, template: Template) -> bool:
     """Whether Kueue will add selectors before any pod can run. That update is judged in its turn."""
     gates = template.spec.get("schedulingGates") or ()
     held = any(str(gate.get("name")).startswith("kueue.x-k8s.io/") for gate in gates)

@@ -5,6 +5,7 @@ Where nothing would be left, the template stays as it is, so that the judge can 
 
 from webhook.core import catalogue, names
 from webhook.core.catalogue import chips_in
+from webhook.core.judge import is_filled_in_later
 from webhook.core.plan import Plan, choice_text
 from webhook.core.policy import Policy, Rules
 from webhook.core.selectors import ANY_VALUE, Bounds, possible_values
@@ -28,10 +29,14 @@ def narrow(plan: Plan, policy: Policy) -> None:
         route | {key: Bounds(frozenset(values)) for key, values in plan.lists.items()} for route in plan.own_routes()
     ]
     required = dict(rules.required_node_labels)
-    if plan.queued and plan.need.chips and not (plan.snapshot.warden or plan.dynamic or plan.is_child):
+    left_to_kueue = (
+        plan.need.chips and plan.queued and is_filled_in_later(plan.workload, plan.workload.object, plan.template)
+    )
+    if left_to_kueue and not (plan.snapshot.warden or plan.dynamic or plan.is_child):
         # What is left to Kueue is bounded too, so that it does not pick a flavor that will be refused.
         left_open = {catalogue.RESOURCES[plan.need.resource]: rules.allowed_accelerators}
-        if plan.need.resource == names.TPU:
+        # A declared shape may be a dynamic slice, whose idle nodes have no topology to bound.
+        if plan.need.resource == names.TPU and names.SLICE_TOPOLOGY not in plan.template.annotations:
             left_open[names.TOPOLOGY] = rules.allowed_topologies
         required |= {
             key: values for key, values in left_open.items() if values and possible_values(key, routes) is None

@@ -118,20 +118,22 @@ def place(plan: Plan) -> None:
         return
     else:
         reasons = missed
-    if one_value:
+    # Kueue may give a child any listed topology later, when its affinity can no longer change.
+    if one_value and not (plan.queued and plan.is_child):
         _keep_one_value(plan)
     if is_gang and not (plan.queued and slicing.has_topology_request(plan)):
         waiting.keep_together(plan)
+    if one_value:
+        _keep_one_value(plan)
     plan.win = "list" if plan.queued else "waiting"
     kept = "kept together in" if plan.together else "waiting for"
-    plan.summary = "; ".join([f"{kept} {lists_text(plan.lists) or 'any pool'}", *reasons])
+    plan.summary = "; ".join([f"{kept} {plan.wishes}", *reasons])
 
 
 def _leave_to_children(plan: Plan, role: Role) -> None:
-    listed = lists_text(plan.lists) or (f"a {plan.own} slice" if plan.dynamic else "any pool")
     child = "Job" if plan.template.slot.job else "pod"
     how = "Kueue picks the flavor" if plan.queued else f"each {child} is placed as it is created"
-    plan.summary = plan.summary or f"listed {listed}; {how}"
+    plan.summary = plan.summary or f"listed {plan.wishes}; {how}"
     if plan.workload.purpose == "explain" and plan.snapshot.room and plan.need.chips and not plan.ask.resize:
         choose(plan, plan.snapshot.room)
     else:

@@ -84,6 +84,13 @@ class Plan(Struct):
     def is_child(self) -> bool:
         return self.earlier is not None and self.workload.owner is not None
 
+    @property
+    def wishes(self) -> str:
+        """The lists and domains, for the decision line."""
+        domains = f"one {piped(map(domain_name, self.domains))}" if self.domains else ""
+        carved = f"a {self.own} slice" if self.dynamic and self.own else ""
+        return ", ".join(filter(None, (lists_text(self.lists), domains, carved))) or "any pool"
+
     def baseline(self, key: str) -> str | None:
         value = self.template.selector.get(key)
         if value is not None:
@@ -133,6 +140,10 @@ class Plan(Struct):
             self.settled,
             self.need if template.per_slice or (self.earlier and self.earlier.group) else None,
         )
+
+
+def domain_name(key: str) -> str:
+    return next((name for name, label in catalogue.DOMAINS.items() if label == key), key)
 
 
 def choice_text(key: str, values: Values) -> str:

@@ -137,7 +137,7 @@ def _route_template(plan: Plan, policy: Policy | None) -> Json | None:
         if kind is POD and plan.hosts > 1 and not (plan.ask.wants_routing or plan.earlier):
             # Its peers may be running already, and a default must not send it elsewhere.
             plan = _plan(plan.workload, plan.snapshot, plan.decision, template, [template], NO_ASK, None)
-            routed = False
+        routed = plan.ask.wants_routing or bool(plan.lists) or (plan.dynamic and plan.own is not None)
     if policy and policy.action == "Enforce":
         narrowing.narrow(plan, policy)
     if plan.decision.faults:

@@ -11,10 +11,15 @@ _MAIN_REQUESTS = (names.KUEUE_REQUIRED, names.KUEUE_PREFERRED, names.KUEUE_UNCON
 _REQUESTS = (*_MAIN_REQUESTS, names.KUEUE_SLICE_LEVEL, names.KUEUE_SLICE_LEVELS)
 
 
-def is_on(plan: Plan, mode: str | None) -> bool:
-    if mode in ("true", "false"):
+def is_on(plan: Plan, default: str | None) -> bool:
+    mode, family = plan.ask.dynamic or default, plan.family
+    if plan.ask.dynamic == "true" or mode == "false":
         return mode == "true"
-    if plan.family is None or not plan.family.partitions or plan.need.resource != names.TPU:
+    if family is None or plan.need.resource != names.TPU:
+        return False
+    if mode == "true" and (family.sub_slices or (family.partitions and plan.queued)):
+        return True  # A default counts only where it can work.
+    if not family.partitions:
         return False
     if plan.earlier and plan.is_child:
         return plan.earlier.dynamic

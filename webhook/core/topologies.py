@@ -1,7 +1,5 @@
 """The job's own shape, and the TPU topologies that it can run in."""
 
-from collections.abc import Iterable
-
 from webhook.core import catalogue, names
 from webhook.core.ask import ANY_LARGER, Values
 from webhook.core.catalogue import chips_in, clean_shape, holds
@@ -94,9 +92,8 @@ def _infer_own(plan: Plan, listed: tuple[str, ...]) -> str | None:
     total = need.chips * need.pods if need.resource == names.TPU else 0
     fitting = [shape for shape in named if chips_in(shape) == total]
     if plan.quiet:
-        # A default must not guess: these pods may be independent, or have their topology chosen by a class.
-        if names.COMPUTE_CLASS in plan.template.selector or (need.pods > 1 and not plan.indexed):
-            return None
+        if need.pods > 1 and not plan.indexed:
+            return None  # A default must not guess: these pods may be independent.
     elif named:
         return (fitting or named)[0]
     if not fitting and ANY_LARGER in listed and plan.family:
@@ -170,12 +167,9 @@ def _misfit(plan: Plan, shape: str, own: str) -> str:
     return ""
 
 
-def _larger(plan: Plan, own: str, among: Iterable[str] | None = None) -> list[str]:
-    if among is None:
-        among = catalogue.host_sizes(plan.family) if plan.family else catalogue.known_shapes()
-        if plan.family and plan.hosts > 1 and not (plan.family.sub_slices or plan.ask.resize):
-            return []
-    return [shape for shape in among if shape != own and holds(shape, own) and not _misfit(plan, shape, own)]
+def _larger(plan: Plan, own: str) -> tuple[str, ...]:
+    chips = plan.need.chips if plan.need.resource == names.TPU else None
+    return catalogue.larger_shapes(plan.family, own, chips, sub_sliced=plan.hosts > 1 and not plan.ask.resize)
 
 
 def _by_intent(plan: Plan, own: str, only: str) -> list[str]:
@@ -196,8 +190,7 @@ def _by_intent(plan: Plan, own: str, only: str) -> list[str]:
 
     if exists(only):
         return []
-    present = [shape for shape in room.profiles if shape and clean_shape(shape) == shape and holds(shape, only)]
-    larger = _larger(plan, own, sorted(filter(exists, present), key=catalogue.by_size))
+    larger = [shape for shape in _larger(plan, own) if shape in room.profiles and holds(shape, only) and exists(shape)]
     if larger:
         plan.warn(f"no pool has topology {only}, so the job may also run on part of a {piped(larger)} pool")
     return larger

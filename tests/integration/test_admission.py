@@ -1,0 +1,108 @@
+import json
+
+import pytest
+
+from sandbox.nodes import tpu_pool
+from sandbox.waiting import wait_for
+from sandbox.workloads import ask, deployment, job, pod, pod_spec
+from tests.live import fill, places, settle
+from tests.offline import listed, requiring, selector_of, template_of
+from webhook.core import names
+
+pytestmark = pytest.mark.usefixtures("webhook")
+
+
+def test_a_pod_with_a_generated_name_is_expanded(cluster, namespace):
+    workload = pod("", pod_spec("2x2"), ask(topology="4x4"), namespace=namespace, generateName="p-")
+    assert listed(cluster.create(workload)) == ["2x2", "4x4"]
+
+
+def test_denials_and_warnings_reach_the_user(cluster, namespace):
+    assert "remove the extra '|'" in cluster.objection(
+        pod("p", pod_spec("2x2"), ask(topology="4x4|"), namespace=namespace)
+    )
+    cluster.create(pod("p", pod_spec("2x4"), ask(topology="4x4"), namespace=namespace))
+    assert "nothing keeps this Pod with its peers" in cluster.warnings[0]
+
+
+def test_one_host_pods_fill_their_first_choice_and_then_fall_back(cluster, namespace, under_warden):
+    cluster.add_nodes(tpu_pool("solo", "2x2", hosts=2) + tpu_pool("a", "2x4"))
+    settle(cluster)
+    for index in range(4):
+        cluster.create(
+            pod(f"p{index}", pod_spec("2x2"), ask(topology="2x4"), namespace=namespace, labels={"n": str(index)})
+        )
+    wait_for(
+        lambda: all(at[0] for at in places(cluster, namespace, "n", names.NODE_POOL).values()), "the pods to be bound"
+    )
+    assert places(cluster, namespace, "n", names.NODE_POOL) == {"0": ["solo"], "1": ["solo"], "2": ["a"], "3": ["a"]}
+
+
+@pytest.mark.parametrize("flags", [[], ["--server-side"]], ids=["client-side", "server-side"])
+@pytest.mark.parametrize(
+    "affinity", [{}, requiring([("zone", "NotIn", "z")]), requiring([(names.TOPOLOGY, "In", "2x4")])]
+)
+def test_applying_a_jobs_file_twice_works(cluster, namespace, flags, affinity):
+    cluster.add_nodes(tpu_pool("b", "4x4"))
+    settle(cluster)
+    spec = pod_spec(None if names.TOPOLOGY in str(affinity) else "2x4", **({"affinity": affinity} if affinity else {}))
+    text = json.dumps(job("j", spec, 2, ask(topology="4x4"), namespace=namespace))
+    cluster.kubectl("apply", *flags, "-f", "-", input=text)
+    first = cluster.get("Job", "j", namespace)["spec"]
+    cluster.kubectl("apply", *flags, "-f", "-", input=text)
+    assert cluster.get("Job", "j", namespace)["spec"] == first
+    assert first["template"]["spec"]["nodeSelector"][names.NODE_POOL] == "b"
+
+
+def test_the_pods_of_a_routed_job_are_spared_the_call(cluster, namespace, webhook):
+    def pod_calls():
+        lines = webhook.metrics().splitlines()
+        return sum(
+            float(line.split()[-1]) for line in lines if line.startswith("toporoute_decisions") and '"Pod"' in line
+        )
+
+    workload = job("j", pod_spec("4x4"), 4, namespace=namespace)
+    template_of(workload)["metadata"] = {"annotations": ask(topology="4x8")}
+    before = pod_calls()
+    cluster.create(workload)
+    wait_for(lambda: len(cluster.list("Pod", namespace)) == 4, "the Job's pods")
+    assert pod_calls() == before
+    cluster.create(pod("p", pod_spec("2x2"), ask(topology="4x4"), namespace=namespace))
+    assert pod_calls() == before + 1
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
+def test_each_new_replica_sees_the_room_there_is_then(cluster, namespace, under_warden, kind):
+    nodes = tpu_pool("solo", "2x2", hosts=1) + tpu_pool("a", "2x4")
+    cluster.add_nodes(nodes)
+    settle(cluster)
+    text = json.dumps(deployment("d", pod_spec("2x2"), 1, ask(topology="2x4"), namespace=namespace) | {"kind": kind})
+    cluster.kubectl("apply", "-f", "-", input=text)
+
+    def pools():
+        return sorted(filter(None, places(cluster, namespace, "app", names.NODE_POOL).get("d", [])))
+
+    wait_for(lambda: pools() == ["solo"], "the first replica")
+    before = cluster.get(kind, "d", namespace)["spec"]["template"]
+    cluster.kubectl("apply", "-f", "-", input=text.replace('"replicas": 1', '"replicas": 2'))
+    wait_for(lambda: pools() == ["a", "solo"], "the second replica to fall back")
+    assert cluster.get(kind, "d", namespace)["spec"]["template"] == before
+
+
+def test_annotating_a_running_deployment_routes_its_pods(cluster, namespace):
+    cluster.add_nodes(tpu_pool("a", "2x4"))
+    cluster.create(deployment("d", pod_spec("2x2"), 1, namespace=namespace))
+    cluster.kubectl("annotate", "-n", namespace, "deployment/d", f"{names.ASK_TOPOLOGY}=2x4")
+    wait_for(lambda: "a" in places(cluster, namespace, "app", names.NODE_POOL).get("d", []), "a pod in the larger pool")
+
+
+def test_a_cronjobs_job_is_placed_when_it_is_made(cluster, namespace, under_warden):
+    nodes = tpu_pool("a", "2x4") + tpu_pool("b", "4x4")
+    cluster.add_nodes(nodes)
+    template = {"spec": job("", pod_spec("2x4"), 2)["spec"]}
+    cron = job("c", {}, 1, ask(topology="4x4"), namespace=namespace) | {"kind": "CronJob"}
+    cluster.create(cron | {"spec": {"schedule": "0 0 1 1 *", "suspend": True, "jobTemplate": template}})
+    fill(cluster, namespace, nodes[:1])
+    settle(cluster)
+    cluster.kubectl("create", "job", "-n", namespace, "now", "--from=cronjob/c")
+    assert selector_of(cluster.get("Job", "now", namespace))[names.NODE_POOL] == "b"

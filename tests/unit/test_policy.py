@@ -1,0 +1,198 @@
+import copy
+
+import pytest
+
+from sandbox.nodes import tpu_pool
+from sandbox.workloads import ask, deployment, job, jobset, pod, pod_spec
+from tests.offline import (
+    QUEUED,
+    SPOT,
+    admit,
+    cluster_of,
+    decide,
+    denial,
+    job_from,
+    listed,
+    patched,
+    pod_from,
+    policy_of,
+    requiring,
+    selector_of,
+    template_of,
+    terms_of,
+)
+from tests.policy_cases import RULES, SHAPES, SPELLINGS, declaring, suspended
+from webhook.core import names
+from webhook.core.names import NODE_POOL, TOPOLOGY
+from webhook.core.policy import missing_policy, read_policy
+
+DEFAULTS = policy_of(defaults={"topology": "*", "nodeConstraints": f"{SPOT}=true|~"})
+JOBSET_CONTROLLER = "system:serviceaccount:jobset-system:jobset-controller-manager"
+JOB_CONTROLLER = "system:serviceaccount:kube-system:job-controller"
+
+
+def both_phases(workload, policy, user="alice", old=None):
+    """The faults of /mutate, or else of /validate on its result."""
+    first = decide(workload, None, policy, user=user, old=old)
+    return first.faults or decide(patched(workload, first), None, policy, user=user, old=old, purpose="validate").faults
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_each_rule_allows_and_denies_naming_both_values(rule):
+    rules, good, bad, expected = RULES[rule]
+    assert both_phases(good, policy_of(**rules)) == []
+    (fault,) = both_phases(bad, policy_of(**rules))
+    assert fault.startswith(f"policy research, rule {rule}: ")
+    assert expected in fault
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_rules_hold_however_the_request_is_spelt(spelling):
+    rules, workload = SPELLINGS[spelling]
+    assert "policy research" in both_phases(workload, policy_of(**rules))[0]
+
+
+def test_defaults_route_an_unannotated_accelerator_workload():
+    result = admit(jobset("j", pod_spec("8x8"), 16), None, DEFAULTS)
+    assert listed(result) == ["8x8", "8x16", "16x16"]
+    assert len(terms_of(result)) == 2
+    child = admit(job_from(result), cluster_of(tpu_pool("big", "8x16")), DEFAULTS)
+    assert selector_of(child)[NODE_POOL] == "big"
+
+
+def test_an_annotation_overrides_a_default_and_an_empty_one_switches_it_off():
+    assert listed(admit(jobset("j", pod_spec("2x4"), 2, ask(topology="4x8")), None, DEFAULTS)) == ["2x4", "4x8"]
+    assert decide(pod("p", pod_spec("2x2"), ask(topology="", node_constraints="")), None, DEFAULTS).patch == []
+
+
+@pytest.mark.parametrize(
+    "workload",
+    [
+        pod("cpu", pod_spec(accelerator=None, chips=0)),
+        job("mismatch", pod_spec("4x4", selector={SPOT: "false"}), 3),
+        jobset("omitted", pod_spec("4x4", selector={SPOT: "false"}), None),
+        job("class", pod_spec(selector={SPOT: "false", names.COMPUTE_CLASS: "c"}), 1),
+        pod("placeholder", pod_spec("<SHAPE>", selector={SPOT: "false"})),
+        pod("one-of-several", pod_spec("4x4")),
+        pod_from(job("older", pod_spec("2x2"), 1)),
+    ],
+    ids=lambda workload: workload["metadata"]["name"],
+)
+def test_a_default_that_does_not_fit_is_skipped_quietly(workload):
+    decision = decide(workload, None, DEFAULTS)
+    assert (decision.patch, decision.faults, decision.warnings) == ([], [], [])
+
+
+@pytest.mark.parametrize(
+    ("accelerator", "shape", "sliced"),
+    [("tpu-v6e-slice", "2x4", True), ("tpu-v5p-slice", "2x2x2", False), ("tpu7x", "2x2x2", False)],
+)
+def test_dynamic_slicing_as_a_default_counts_only_where_it_can_work(accelerator, shape, sliced):
+    result = admit(
+        jobset("j", pod_spec(shape, accelerator=accelerator), 2), None, policy_of(defaults={"dynamicSlicing": True})
+    )
+    assert (TOPOLOGY not in selector_of(result)) == sliced
+
+
+def test_default_topologies_that_cannot_hold_the_job_are_left_out():
+    policy = policy_of(defaults={"topology": "2x4|4x4|4x8"})
+    assert listed(admit(jobset("j", pod_spec("4x4"), 4), None, policy)) == ["4x4", "4x8"]
+
+
+def test_a_forbidden_alternative_is_dropped_with_a_warning():
+    workload = jobset("j", pod_spec("2x4"), 2, ask(topology="4x8|*"))
+    policy = policy_of(**SHAPES)
+    assert listed(admit(workload, None, policy)) == ["2x4", "4x4"]
+    (warning,) = decide(workload, None, policy).warnings
+    assert "dropped 4x8, leaving 2x4|4x4: policy research forbids it by allowedTopologies" in warning
+
+
+def test_oversize_and_resize_are_narrowed_by_chips():
+    star = ask(topology="*")
+    assert listed(admit(jobset("j", pod_spec("2x4"), 2, star), None, policy_of(maxOversize=4))) == ["2x4", "4x4", "4x8"]
+    sized = jobset("j", pod_spec("8x8"), 16, ask(topology="4x8|4x4", resize="true"), replicas=2)
+    assert listed(admit(sized, None, policy_of(maxChips=32))) == ["4x4"]
+
+
+def test_node_rules_are_added_to_every_term_and_steer_placement():
+    policy = policy_of(excludeNodePools=["a"], requiredNodeLabels={"team": ["x"]})
+    result = admit(pod("p", pod_spec("2x2", affinity=requiring([("z", "In", "1")], [("z", "In", "2")]))), None, policy)
+    assert [term[1:] for term in terms_of(result)] == [[("team", "In", ["x"]), (NODE_POOL, "NotIn", ["a"])]] * 2
+    assert decide(result, None, policy).patch == []
+    nodes = (
+        tpu_pool("a", "2x4", labels={"team": "x"}) + tpu_pool("b", "2x4") + tpu_pool("c", "2x4", labels={"team": "x"})
+    )
+    assert (
+        selector_of(admit(job("j", pod_spec("2x4"), 2, ask(topology="2x4")), cluster_of(nodes), policy))[NODE_POOL]
+        == "c"
+    )
+
+
+@pytest.mark.parametrize("action", ["Warn", "Audit"])
+def test_warn_and_audit_narrow_nothing(action):
+    policy = policy_of(action, excludeNodePools=["a"], **SHAPES)
+    workload = jobset("j", pod_spec("2x4"), 2, ask(topology="4x8"))
+    assert admit(workload, None, policy) == admit(workload)
+    assert {each.rule for each in decide(workload, None, policy).violations} == {
+        "excludeNodePools",
+        "allowedTopologies",
+    }
+
+
+def test_children_of_a_judged_parent_pass_when_their_controller_sends_them():
+    policy = policy_of(requireQueue=True, maxOversize=2, maxChips=8, allowResize=False, **SHAPES)
+    parent = admit(jobset("j", pod_spec("2x4"), 2, ask(topology="4x4"), labels=QUEUED), None, policy)
+    assert both_phases(job_from(parent), policy, JOBSET_CONTROLLER) == []
+    assert both_phases(job_from(parent), policy, "system:serviceaccount:ns:jobset-controller-manager") != []
+    assert both_phases(pod_from(admit(job_from(parent), None, policy)), policy, JOB_CONTROLLER) == []
+
+
+def test_what_kueue_leaves_open_passes_until_it_is_filled_in_wrongly():
+    policy = policy_of(**SHAPES)
+    queued = suspended(job("j", pod_spec(), 2, labels=QUEUED))
+    assert listed(admit(queued, None, policy)) == SHAPES["allowedTopologies"]
+    stored = admit(queued, None, policy, warden=True)
+    assert decide(stored, None, policy, user="alice", purpose="validate").faults == []
+    for flavor, allowed in (("4x4", True), ("8x8", False), (None, False)):
+        resumed = copy.deepcopy(stored)
+        resumed["spec"]["suspend"] = False
+        selector_of(resumed).update({TOPOLOGY: flavor} if flavor else {})
+        assert (both_phases(resumed, policy, old=stored) == []) == allowed
+
+
+@pytest.mark.parametrize(("shape", "pods", "allowed"), [("4x4x4", 16, True), ("4x4x8", 32, False)])
+def test_a_dynamic_slice_is_judged_by_its_shape(shape, pods, allowed):
+    workload = declaring(jobset("j", pod_spec(accelerator="tpu7x"), pods, labels=QUEUED), shape)
+    assert (both_phases(workload, policy_of(allowedTopologies=["4x4x4"], maxOversize=1)) == []) == allowed
+
+
+def test_an_update_is_judged_only_on_what_it_changes():
+    policy = policy_of(maxChips=4, **SHAPES)
+    old = deployment("d", pod_spec("8x8"), 4)
+    new = copy.deepcopy(old)
+    new["metadata"]["finalizers"] = ["example.com/x"]
+    new["spec"]["replicas"] = 3
+    assert both_phases(new, policy, old=old) == []
+    new["spec"]["replicas"] = 5
+    template_of(new)["spec"]["nodeSelector"][TOPOLOGY] = "8x16"
+    assert len(both_phases(new, policy, old=old)) == 2
+
+
+def test_a_missing_policy_refuses_only_accelerator_workloads():
+    policy = missing_policy("gone")
+    assert "names RoutingPolicy gone, which does not exist" in denial(pod("p", pod_spec("2x2")), None, policy)
+    assert both_phases(pod("p", pod_spec(accelerator=None, chips=0)), policy) == []
+
+
+@pytest.mark.parametrize(
+    ("spec", "expected"),
+    [
+        ({"action": "Block"}, "spec.action"),
+        ({"rules": {"maxChip": 1}}, "unknown field `maxChip`"),
+        ({"rules": {"allowedTopologies": ["big"]}}, "spec.rules.allowedTopologies[0]"),
+        ({"rules": {"requiredNodeLabels": {"a b": ["c"]}}}, "'a b' is not a label key"),
+        ({"defaults": {"topology": "2x2|"}}, "empty element"),
+    ],
+)
+def test_a_malformed_policy_says_where(spec, expected):
+    assert expected in read_policy({"metadata": {"name": "p"}, "spec": spec}).problem

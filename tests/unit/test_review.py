@@ -1,0 +1,64 @@
+import base64
+import json
+
+import pytest
+
+from sandbox.workloads import ask, pod, pod_spec
+from tests.offline import review_of
+from webhook.server.admission import Admission, BadReview
+
+ANNOTATED = pod("p", pod_spec("2x2"), ask(topology="4x4"))
+
+
+def respond(body, phase="mutate"):
+    reply = json.loads(Admission(None, False).answer(phase, body).body)
+    assert (reply["apiVersion"], reply["kind"]) == ("admission.k8s.io/v1", "AdmissionReview")
+    return reply["response"]
+
+
+def test_a_patch_comes_with_its_type_and_the_uid():
+    response = respond(review_of(ANNOTATED, uid='odd "uid"'))
+    assert (response["uid"], response["allowed"], response["patchType"]) == ('odd "uid"', True, "JSONPatch")
+    assert {"op": "remove", "path": "/spec/nodeSelector/cloud.google.com~1gke-tpu-topology"} in json.loads(
+        base64.b64decode(response["patch"])
+    )
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        review_of(pod("p", pod_spec("2x2"))),
+        review_of(ANNOTATED | {"kind": "Widget", "spec": {"template": 7}}),
+        review_of(ANNOTATED | {"apiVersion": "example.com/v1"}),
+        review_of(ANNOTATED, operation="DELETE", object=None),
+        review_of(ANNOTATED, operation="UPDATE", oldObject=pod("p", pod_spec("2x2"))),
+        review_of(ANNOTATED, subResource="status"),
+    ],
+    ids=["unannotated", "unknown kind", "another group", "delete", "pod update", "subresource"],
+)
+def test_everything_else_is_allowed_untouched(body):
+    assert respond(body) == {"uid": "u", "allowed": True}
+
+
+def test_a_denial_has_a_message_and_no_patch():
+    response = respond(review_of(pod("p", pod_spec("2x2"), ask(topology="4x4|"))))
+    assert (response["allowed"], response["status"]["code"], "patch" in response) == (False, 403, False)
+    assert "remove the extra '|'" in response["status"]["message"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [b"", b"[]", b"{}", b"\xff", b'{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview"}', b'{"a":' * 100_000],
+    ids=lambda body: repr(body[:12]),
+)
+def test_a_body_that_is_no_review_is_refused(body):
+    with pytest.raises(BadReview):
+        respond(body)
+
+
+def test_the_log_line_is_one_json_object_without_env_values():
+    workload = pod("", pod_spec("2x2"), ask(topology="4x4\n\x1b|"), generateName="a\nb-")
+    workload["spec"]["containers"][0]["env"] = [{"name": "TOKEN", "value": "hunter2"}]
+    (line,) = Admission(None, False).answer("mutate", review_of(workload)).log.splitlines()
+    assert {"kind": "Pod", "name": "a\nb-", "outcome": "denied"}.items() <= json.loads(line).items()
+    assert b"hunter2" not in line
