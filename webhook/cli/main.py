@@ -4,7 +4,7 @@ from importlib import import_module
 
 import click
 
-_COMMANDS = ("mutate", "explain", "hosts", "capacity", "serve")
+_COMMANDS = ("mutate", "explain", "hosts", "capacity", "serve", "doctor", "setup", "slurm")
 
 
 class _LazyGroup(click.Group):

@@ -1,0 +1,1 @@
+"""Slurm's topology files, from the nodes that placement reads."""
