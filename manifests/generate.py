@@ -107,11 +107,22 @@ def hooks() -> Json:
         f"(request.kind.kind == 'Pod' ? ({scheduling}) :\n"
         f"object.?spec != oldObject.?spec || !({same_queue}) || !({same_asks}))",
     }
+    # These updates need nothing put back, and Kueue must be able to start and stop jobs through an outage.
+    same_templates = " && ".join(
+        f"object.spec.?{field} == oldObject.spec.?{field}" for field in ("template", "parallelism", "replicatedJobs")
+    )
+    not_lifecycle = {
+        "name": "not-a-job-being-started-or-stopped",
+        "expression": "request.operation == 'CREATE' || !(request.kind.kind in ['Job', 'JobSet']) || !(\n"
+        "request.userInfo.username.matches('^system:serviceaccount:.*:.*kueue') ||\n"
+        "object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'JobSet') ||\n"
+        f"({same_templates} && {same_asks}))",
+    }
     mutating = _rules(pod_updates=False)
     is_annotated = {"name": "annotated", "expression": annotated + " : false"}
     return {
-        "annotated": {"rules": mutating, "matchConditions": [is_annotated, not_routed, changed]},
-        "policy": {"rules": mutating, "matchConditions": [not_routed, changed]},
+        "annotated": {"rules": mutating, "matchConditions": [is_annotated, not_routed, changed, not_lifecycle]},
+        "policy": {"rules": mutating, "matchConditions": [not_routed, changed, not_lifecycle]},
         "validate": {"rules": _rules(pod_updates=True), "matchConditions": [changed]},
     }
 

@@ -404,6 +404,12 @@ webhooks:
         (request.kind.kind == 'Pod' ? (object.spec.?nodeSelector != oldObject.spec.?nodeSelector || object.spec.?affinity != oldObject.spec.?affinity || object.spec.?schedulingGates != oldObject.spec.?schedulingGates) :
         object.?spec != oldObject.?spec || !(object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] == oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']) || !(object.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/')).all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/')).all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])))
       name: may-change-scheduling
+    - expression: |-
+        request.operation == 'CREATE' || !(request.kind.kind in ['Job', 'JobSet']) || !(
+        request.userInfo.username.matches('^system:serviceaccount:.*:.*kueue') ||
+        object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'JobSet') ||
+        (object.spec.?template == oldObject.spec.?template && object.spec.?parallelism == oldObject.spec.?parallelism && object.spec.?replicatedJobs == oldObject.spec.?replicatedJobs && object.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/')).all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/')).all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])))
+      name: not-a-job-being-started-or-stopped
     rules:
     - apiGroups:
       - ""
@@ -516,6 +522,12 @@ webhooks:
         (request.kind.kind == 'Pod' ? (object.spec.?nodeSelector != oldObject.spec.?nodeSelector || object.spec.?affinity != oldObject.spec.?affinity || object.spec.?schedulingGates != oldObject.spec.?schedulingGates) :
         object.?spec != oldObject.?spec || !(object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] == oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']) || !(object.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/')).all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/')).all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])))
       name: may-change-scheduling
+    - expression: |-
+        request.operation == 'CREATE' || !(request.kind.kind in ['Job', 'JobSet']) || !(
+        request.userInfo.username.matches('^system:serviceaccount:.*:.*kueue') ||
+        object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'JobSet') ||
+        (object.spec.?template == oldObject.spec.?template && object.spec.?parallelism == oldObject.spec.?parallelism && object.spec.?replicatedJobs == oldObject.spec.?replicatedJobs && object.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/')).all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/')).all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])))
+      name: not-a-job-being-started-or-stopped
     rules:
     - apiGroups:
       - ""

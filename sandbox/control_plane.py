@@ -178,6 +178,8 @@ class Cluster(Client):
             "--advertise-address=127.0.0.1",
             "--endpoint-reconciler-type=none",
             "--service-cluster-ip-range=10.96.0.0/16",
+            # A webhook behind a Service then fails for want of endpoints, and its cluster IP is never dialled.
+            "--enable-aggregator-routing=true",
             f"--tls-cert-file={self._certificate}",
             f"--tls-private-key-file={self._key}",
             f"--token-auth-file={write_secret(self.directory / 'tokens.csv', tokens)}",

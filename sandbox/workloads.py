@@ -94,6 +94,19 @@ def filler(node: Object, namespace: str) -> Object:
     return pod(f"fill-{node['metadata']['name']}", spec, namespace=namespace)
 
 
+def schemaless_crd(api_version: str, kind: str, plural: str, scope: str = "Namespaced") -> Object:
+    """A definition under which the API server stores a kind whose controller is not running."""
+    group, version = api_version.split("/")
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {
+        "group": group,
+        "scope": scope,
+        "names": {"kind": kind, "plural": plural},
+        "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
+    }
+    return _object("apiextensions.k8s.io/v1", "CustomResourceDefinition", f"{plural}.{group}", None, {}, spec)
+
+
 def _job_spec(spec: Object, pods: int | None) -> Object:
     counts = {} if pods is None else {"parallelism": pods, "completions": pods}
     template = {"spec": {"restartPolicy": "Never", **spec}}

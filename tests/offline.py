@@ -6,13 +6,14 @@ import json
 import jsonpatch
 import msgspec
 
-from sandbox.workloads import filler
+from sandbox.workloads import filler, pod_spec
 from webhook.core import names
 from webhook.core.evaluator import evaluate
 from webhook.core.kinds import kind_of
 from webhook.core.policy import read_policy
 from webhook.core.selectors import PREFERRED, REQUIRED
 from webhook.core.snapshot import SOURCES, Snapshot, Store, key_of
+from webhook.core.tree import put
 from webhook.core.workload import read_workload
 
 SPOT = "cloud.google.com/gke-spot"
@@ -153,3 +154,14 @@ def without_blanks(value):
     if isinstance(value, dict):
         return {key: kept for key, item in value.items() if (kept := without_blanks(item)) not in (None, {}, [])}
     return [without_blanks(item) for item in value] if isinstance(value, list) else value
+
+
+def minimal(kind, annotations):
+    """An object with a one-host template in each place that its row names."""
+    built = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": "w", "annotations": annotations}}
+    for slot in kind.slots:
+        template = {"spec": {"template": {"spec": pod_spec("2x2")}}} if slot.job else {"spec": pod_spec("2x2")}
+        head, brackets, tail = slot.path.partition("[].")
+        value = [put({}, tuple(tail.split(".")), template)] if brackets else template
+        built = put(built, tuple(head.split(".")), value) if head else built | value
+    return built

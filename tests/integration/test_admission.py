@@ -4,10 +4,13 @@ import pytest
 
 from sandbox.nodes import tpu_pool
 from sandbox.waiting import wait_for
-from sandbox.workloads import ask, deployment, job, pod, pod_spec
+from sandbox.workloads import ask, deployment, job, pod, pod_spec, schemaless_crd
 from tests.live import fill, places, settle
-from tests.offline import listed, requiring, selector_of, template_of
+from tests.offline import listed, minimal, requiring, selector_of, template_of
 from webhook.core import names
+from webhook.core.kinds import KINDS
+from webhook.core.tree import put
+from webhook.core.workload import template_paths
 
 pytestmark = pytest.mark.usefixtures("webhook")
 
@@ -106,3 +109,16 @@ def test_a_cronjobs_job_is_placed_when_it_is_made(cluster, namespace, under_ward
     settle(cluster)
     cluster.kubectl("create", "job", "-n", namespace, "now", "--from=cronjob/c")
     assert selector_of(cluster.get("Job", "now", namespace))[names.NODE_POOL] == "b"
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if "." in kind.group], ids=lambda kind: kind.name)
+def test_an_annotation_anywhere_on_a_custom_kind_reaches_the_webhook(cluster, namespace, kind):
+    definition = cluster.apply(schemaless_crd(kind.api_version, kind.name, kind.resource))
+    plain = put(minimal(kind, {}), ("metadata", "namespace"), namespace)
+    try:
+        assert "annotations" not in cluster.create(plain, dry_run=True)["metadata"]
+        for path in [(), *(path for _, path, _ in template_paths(kind, plain))]:
+            annotated = put(plain, (*path, "metadata", "annotations"), ask(topology="4x4"))
+            assert cluster.create(annotated, dry_run=True)["metadata"]["annotations"][names.DECISION]
+    finally:
+        cluster.kubectl("delete", "crd", definition["metadata"]["name"])

@@ -219,7 +219,7 @@ def test_with_the_webhook_down_only_annotated_workloads_and_policy_namespaces_ar
         "spec": {"completions": 2, "template": template},
     }
     with Webhook(cluster) as webhook:
-        cluster.create(job)
+        name = cluster.create(job)["metadata"]["name"]
         (first,) = wait_for(lambda: cluster.list("Pod", plain), "the Job's first pod")
         wait_for(lambda: cluster.list("Pod", plain)[0]["status"]["phase"] == "Running", "it to run")
         webhook.replicas[0].kill()
@@ -233,3 +233,5 @@ def test_with_the_webhook_down_only_annotated_workloads_and_policy_namespaces_ar
         assert admits(cluster, pod(namespace=NAMESPACE) | {"spec": own})
         cluster.finish(first)
         wait_for(lambda: len(cluster.list("Pod", plain)) == 2, "the routed Job's next pod")
+        for suspend in (True, False):
+            assert cluster.patch("Job", name, {"spec": {"suspend": suspend}}, plain)["spec"]["suspend"] == suspend

@@ -8,7 +8,7 @@ import pytest
 
 from sandbox.nodes import gpu_pool, tpu_pool
 from sandbox.waiting import wait_for
-from sandbox.workloads import ask, job, pod, pod_spec
+from sandbox.workloads import ask, job, pod, pod_spec, schemaless_crd
 from tests.live import at_once, everywhere, fill, landed, places, settle
 from tests.offline import annotations_of, selector_of
 from webhook.core import names
@@ -129,28 +129,13 @@ def test_a_kueue_crd_that_arrives_later_is_noticed(cluster, namespace):
     cluster.add_nodes(tpu_pool("cube", "4x4x4", "tpu7x", labels={names.TOPOLOGY_MODE: "PROVISION_ONLY"}))
     workload = job("j", pod_spec("4x4x4", accelerator="tpu7x"), 16, ask(dynamic_slicing="auto"), namespace=namespace)
     assert names.TOPOLOGY in selector_of(cluster.create(workload, dry_run=True))
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    definition = {
-        "group": "kueue.x-k8s.io",
-        "scope": "Cluster",
-        "names": {"kind": "AdmissionCheck", "plural": "admissionchecks"},
-        "versions": [{"name": "v1beta1", "served": True, "storage": True, "schema": schema}],
-    }
-    name = "admissionchecks.kueue.x-k8s.io"
-    cluster.apply(
-        {
-            "apiVersion": "apiextensions.k8s.io/v1",
-            "kind": "CustomResourceDefinition",
-            "metadata": {"name": name},
-            "spec": definition,
-        }
-    )
+    definition = cluster.apply(schemaless_crd("kueue.x-k8s.io/v1beta1", "AdmissionCheck", "admissionchecks", "Cluster"))
     try:
         check = {"metadata": {"name": "slice"}, "spec": {"controllerName": names.SLICE_CONTROLLER}}
         cluster.create({"apiVersion": "kueue.x-k8s.io/v1beta1", "kind": "AdmissionCheck", **check})
         everywhere(lambda: names.TOPOLOGY not in selector_of(cluster.create(workload, dry_run=True)), "dynamic slicing")
     finally:
-        cluster.kubectl("delete", "crd", name)
+        cluster.kubectl("delete", "crd", definition["metadata"]["name"])
     everywhere(
         lambda: names.TOPOLOGY in selector_of(cluster.create(workload, dry_run=True)), "the check to be forgotten"
     )

@@ -15,6 +15,7 @@ from tests.offline import (
     feed,
     job_from,
     listed,
+    minimal,
     owned_by,
     pod_from,
     policy_of,
@@ -30,17 +31,6 @@ from webhook.core.workload import template_paths
 
 POOLS = tpu_pool("a", "2x4") + tpu_pool("b", "4x4")
 LWS = "leaderworkerset.sigs.k8s.io/"
-
-
-def minimal(kind, annotations):
-    """An object with a one-host template in each place that its row names."""
-    built = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": "w", "annotations": annotations}}
-    for slot in kind.slots:
-        template = {"spec": {"template": {"spec": pod_spec("2x2")}}} if slot.job else {"spec": pod_spec("2x2")}
-        head, brackets, tail = slot.path.partition("[].")
-        value = [put({}, tuple(tail.split(".")), template)] if brackets else template
-        built = put(built, tuple(head.split(".")), value) if head else built | value
-    return built
 
 
 @pytest.mark.parametrize("on_template", [False, True])

@@ -11,10 +11,11 @@ from typing import Any
 
 from webhook.cluster.api import Api, ApiError
 from webhook.cluster.certificates import LOOPBACK, CertificateError, Pair, renewed
+from webhook.core import names
 
 SERVICE = "toporoute"
 CONFIGURATIONS = tuple(
-    f"/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations/routing.toporoute.dev"
+    f"/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations/{names.CONFIGURATION}"
     for kind in ("mutating", "validating")
 )
 # API servers learn of a new caBundle from a watch, so a new certificate waits this long before it is served.

@@ -11,10 +11,11 @@ from webhook.cluster.api import DEFAULT_NAMESPACE, Api, ApiError, Query
 from webhook.cluster.watch import collection_paths, pages
 from webhook.core import names
 from webhook.core.doctor import probes
-from webhook.core.doctor.facts import ON_DEMAND, SURVEYED, Refusal, Survey, Unreadable
+from webhook.core.doctor.facts import SURVEYED, Refusal, Survey, Unreadable
 from webhook.core.doctor.findings import Finding
 from webhook.core.doctor.installation import Certificate, certificate_secret, our_hooks
 from webhook.core.doctor.report import examine
+from webhook.core.names import ON_DEMAND
 from webhook.core.nodes import Node, read_node
 from webhook.core.snapshot import NODES, Source
 from webhook.core.tree import Json, get

@@ -2,6 +2,8 @@
 
 PREFIX = "toporoute.dev/"
 
+CONFIGURATION = "routing.toporoute.dev"  # Both webhook configurations. It sorts between kueue- and slice-controller-.
+
 # Written by users.
 ASK_TOPOLOGY = PREFIX + "topology"
 ASK_CONSTRAINTS = PREFIX + "node-constraints"
@@ -26,6 +28,7 @@ NODE_POOL = "cloud.google.com/gke-nodepool"
 SLICE_TOPOLOGY = "cloud.google.com/gke-tpu-slice-topology"
 DYNAMIC_SLICE = "cloud.google.com/gke-tpu-slice"
 TOPOLOGY_MODE = "cloud.google.com/gke-accelerator-topology-mode"
+ON_DEMAND = "PROVISION_ONLY"  # The topology mode of nodes whose slices are formed on demand.
 PLACEMENT_POLICY = "cloud.google.com/placement-policy-name"
 COMPUTE_CLASS = "cloud.google.com/compute-class"
 SKIP_WARDEN = "cloud.google.com/skip-tpu-webhook-check"

@@ -122,7 +122,7 @@ class Store:
         elif source is NODES:
             node = nodes.read_node(fields) if fields else None
             self.room.set_node(key, node)
-            on_demand = node is not None and node.labels.get(names.TOPOLOGY_MODE) == "PROVISION_ONLY"
+            on_demand = node is not None and node.labels.get(names.TOPOLOGY_MODE) == names.ON_DEMAND
             self._set_fact(source, key, on_demand or None)
         else:
             self._set_fact(source, key, source.fact(fields) if fields and source.fact else None)

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from webhook.core import catalogue, names
 from webhook.core.doctor import facts
-from webhook.core.doctor.facts import JOBSET, KUEUE, ON_DEMAND, Survey, find_controller, name_of, version_numbers
+from webhook.core.doctor.facts import JOBSET, KUEUE, Survey, find_controller, name_of, version_numbers
 from webhook.core.doctor.findings import Finding, failed, ok, unless_faulty, warning
 from webhook.core.doctor.installation import SLICE_CONTROLLER
 from webhook.core.doctor.queues import tpu_flavors_of
+from webhook.core.names import ON_DEMAND
 from webhook.core.nodes import Node
 from webhook.core.text import brief
 from webhook.core.tree import Json, get

@@ -12,9 +12,6 @@ from webhook.core.schema import typed
 from webhook.core.snapshot import NODES, SOURCES, Source
 from webhook.core.tree import Json, get
 
-CONFIGURATION = "routing.toporoute.dev"
-ON_DEMAND = "PROVISION_ONLY"
-
 _WATCHED = {source.kind: source for source in SOURCES}
 _VERSION = re.compile(r"v?([0-9]{1,9})\.([0-9]{1,9})(?:\.([0-9]{1,9}))?(?:-gke\.([0-9]{1,9}))?")
 
@@ -87,7 +84,9 @@ class Survey(Struct, frozen=True):
         return any(each.startswith(f"{group}/") for each in self.served)
 
     def on_demand_nodes(self) -> list[Node]:
-        return [node for node in map(read_node, self.of(NODES)) if node.labels.get(names.TOPOLOGY_MODE) == ON_DEMAND]
+        return [
+            node for node in map(read_node, self.of(NODES)) if node.labels.get(names.TOPOLOGY_MODE) == names.ON_DEMAND
+        ]
 
 
 class Project(Struct, frozen=True):

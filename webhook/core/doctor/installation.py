@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from webhook.core.doctor.facts import (
-    CONFIGURATION,
     DEPLOYMENTS,
     MUTATING,
     VALIDATING,
@@ -17,6 +16,7 @@ from webhook.core.doctor.facts import (
 )
 from webhook.core.doctor.findings import Finding, failed, ok, unless_faulty, warning
 from webhook.core.doctor.probes import INSTALL, LOOK_AT_PODS
+from webhook.core.names import CONFIGURATION
 from webhook.core.tree import Json, get
 
 SLICE_CONTROLLER = "slice-controller"

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from webhook.core import names
-from webhook.core.doctor.facts import CONFIGURATION, MUTATING, VALIDATING, WARDEN, Refusal, Survey, name_of
+from webhook.core.doctor.facts import MUTATING, VALIDATING, WARDEN, Refusal, Survey, name_of
 from webhook.core.doctor.findings import FORBIDDEN, Finding, failed, ok, unknown
+from webhook.core.names import CONFIGURATION
 from webhook.core.snapshot import Store
 from webhook.core.tree import Json, get
 

@@ -1,0 +1,71 @@
+"""The manual's examples and commands, run as they stand."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from sandbox.nodes import tpu_pool
+from sandbox.programs import program
+from tests.offline import admit
+from webhook.core.kinds import kind_of
+from webhook.core.policy import read_policy
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(language, pages=PAGES):
+    return [text for page in pages for text in re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)]
+
+
+def shell(script, **environment):
+    path = os.pathsep.join([str(Path(sys.executable).parent), str(program("kubectl").parent), os.environ["PATH"]])
+    command = ["bash", "-e", "-o", "pipefail", "-c", script]
+    result = subprocess.run(
+        command, cwd=ROOT, env=os.environ | {"PATH": path} | environment, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+TRANSCRIPTS = [
+    each.partition("\n")[::2] for block in blocks("console") for each in re.split(r"^\$ ", block, flags=re.M)[1:]
+]
+
+
+@pytest.mark.parametrize(("command", "shown"), TRANSCRIPTS, ids=[command for command, _ in TRANSCRIPTS])
+def test_a_command_prints_what_the_page_shows(command, shown):
+    pattern = "".join(".*" if line == "...\n" else re.escape(line) for line in shown.splitlines(keepends=True))
+    printed = re.sub(" +\n", "\n", shell(command))
+    assert re.fullmatch(pattern, printed, re.S), printed
+
+
+@pytest.mark.parametrize("page", ["placement.md", "policy.md"])
+def test_a_pages_steps_work_on_a_cluster(cluster, webhook, page):
+    cluster.add_nodes(tpu_pool("a", "2x4"))
+    assert shell("".join(blocks("sh", [ROOT / "docs" / page])), KUBECONFIG=str(cluster.kubeconfig))
+
+
+def test_every_example_workload_and_policy_is_accepted():
+    texts = [*blocks("yaml"), *(path.read_text() for path in (ROOT / "examples").glob("*.yaml"))]
+    documents = [each for text in texts for each in yaml.safe_load_all(text) if isinstance(each, dict)]
+    workloads = [each for each in documents if kind_of(each)]
+    policies = [each for each in documents if each.get("kind") == "RoutingPolicy"]
+    assert len(workloads) >= 4
+    assert all(admit(each) != each for each in workloads)
+    assert [read_policy(each).problem for each in policies] == ["", ""]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists()
+        if anchor:
+            headings = re.findall("^#+ (.*)", path.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]

@@ -1,0 +1,69 @@
+"""The product as a user gets it: installed elsewhere, and shown by the demo."""
+
+import json
+import shutil
+import ssl
+import subprocess
+import sys
+import urllib.request
+from pathlib import Path
+
+import pytest
+import yaml
+
+from sandbox.processes import free_port
+from sandbox.waiting import wait_for
+from tests.offline import listed, review_of
+
+ROOT = Path(__file__).parents[2]
+
+
+def run(*command, cwd):
+    return subprocess.run(list(map(str, command)), cwd=cwd, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_mutates_and_serves_outside_the_checkout(tmp_path, source):
+    checkout, elsewhere = tmp_path / "checkout", tmp_path / "elsewhere"
+    for name in run("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT).splitlines():
+        if (ROOT / name).is_file():
+            (checkout / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, checkout / name)
+    if source == "wheel":
+        run(sys.executable, "-m", "build", "--wheel", cwd=checkout)
+        (requirement,) = (checkout / "dist").glob("*.whl")
+    else:
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+        for step in (["init"], ["add", "."], [*identity, "commit", "--message", "Test"]):
+            run("git", *step, cwd=checkout)
+        requirement = f"git+{checkout.as_uri()}"
+    run(sys.executable, "-m", "venv", "--without-pip", elsewhere, cwd=tmp_path)
+    pip = [sys.executable, "-m", "pip", "--python", elsewhere / "bin/python"]
+    run(*pip, "install", "--no-compile", "--constraint", ROOT / "constraints.txt", requirement, cwd=tmp_path)
+    shutil.rmtree(checkout)
+    assert not list(elsewhere.glob("lib/*/site-packages/sandbox"))
+
+    command, example = elsewhere / "bin/toporoute", ROOT / "examples/jobset.yaml"
+    assert listed(yaml.safe_load(run(command, "mutate", example, cwd=elsewhere))) == ["2x4", "4x4", "4x8"]
+    port = free_port()
+    with subprocess.Popen(
+        [command, "serve", "--host", "127.0.0.1", "--port", str(port), "--cert-dir", "tls"], cwd=elsewhere
+    ) as server:
+
+        def answer():
+            try:
+                context = ssl.create_default_context(cafile=elsewhere / "tls/ca.crt")
+                body = review_of(yaml.safe_load(example.read_text()))
+                return json.load(urllib.request.urlopen(f"https://127.0.0.1:{port}/mutate", body, context=context))
+            except OSError:
+                return None
+
+        try:
+            assert wait_for(answer, "the installed server")["response"]["patchType"] == "JSONPatch"
+        finally:
+            server.send_signal(2)
+
+
+def test_the_demo_shows_only_toporoute_running_every_job_whole():
+    selector, plain_list, routed = run(sys.executable, "-m", "sandbox.demo", cwd=ROOT).split("\n\n")[-4:-1]
+    assert ("stuck" in selector, "split" in plain_list, routed.count(" running")) == (True, True, 3)
