@@ -1,5 +1,6 @@
 """The command group. Each command is imported only when it runs, so that the offline ones start quickly."""
 
+import gc
 from importlib import import_module
 
 import click
@@ -20,8 +21,12 @@ class _LazyGroup(click.Group):
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="toporoute")
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """Run each TPU or GPU job, whole, in the first listed pool that has room.
 
     Exit status: 0 fine, 1 denied or a check failed, 2 unusable input.
     """
+    if context.invoked_subcommand != "serve":
+        gc.disable()  # Documents hold no cycles, and looking for some takes half the time of reading a large one.
+        context.call_on_close(gc.enable)

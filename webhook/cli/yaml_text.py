@@ -16,20 +16,27 @@ _VALUE_BYTES = 16
 
 _TAG = "tag:yaml.org,2002:"
 _TRUE = ("y", "yes", "true", "on")
-_RULES = (
-    ("null", "~|null|Null|NULL|", ["~", "n", "N", ""]),
-    ("bool", "y|Y|yes|Yes|YES|n|N|no|No|NO|true|True|TRUE|false|False|FALSE|on|On|ON|off|Off|OFF", list("yYnNtTfFoO")),
-    ("int", "[-+]?(0|[1-9][0-9_]{0,30}|0o?[0-7_]{1,30}|0x[0-9a-fA-F_]{1,20}|0b[01_]{1,70})", list("-+0123456789")),
-    ("float", r"[-+]?(\.[0-9]{1,30}|[0-9]{1,30}(\.[0-9]{0,30})?)([eE][-+]?[0-9]{1,2})?", list("-+.0123456789")),
-    ("merge", "<<", ["<"]),
+_NOT_TEXT = re.compile(
+    "(?P<null>~|null|Null|NULL|)"
+    "|(?P<bool>[yYnN]|yes|Yes|YES|no|No|NO|true|True|TRUE|false|False|FALSE|on|On|ON|off|Off|OFF)"
+    "|(?P<int>[-+]?(?:0|[1-9][0-9_]{0,30}|0o?[0-7_]{1,30}|0x[0-9a-fA-F_]{1,20}|0b[01_]{1,70}))"
+    r"|(?P<float>[-+]?(?:\.[0-9]{1,30}|[0-9]{1,30}(?:\.[0-9]{0,30})?)(?:[eE][-+]?[0-9]{1,2})?)"
+    "|(?P<merge><<)"
 )
+_DEFAULT_TAGS = {ScalarNode: _TAG + "str", SequenceNode: _TAG + "seq", MappingNode: _TAG + "map"}
 
 
 class LimitError(yaml.YAMLError):
     pass
 
 
-class _Loader(yaml.CBaseLoader):
+class _KubectlRules:
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
+        match = kind is ScalarNode and implicit[0] and _NOT_TEXT.fullmatch(value)
+        return f"{_TAG}{match.lastgroup}" if match else _DEFAULT_TAGS[kind]
+
+
+class _Loader(_KubectlRules, yaml.CBaseLoader):
     depth = 0
 
     # The C composer recurses, and these are its only hooks.
@@ -42,13 +49,8 @@ class _Loader(yaml.CBaseLoader):
         self.depth -= 1
 
 
-class _Dumper(yaml.CBaseDumper):
+class _Dumper(_KubectlRules, yaml.CBaseDumper):
     pass
-
-
-for _name, _pattern, _first in _RULES:
-    for _class in (_Loader, _Dumper):
-        _class.add_implicit_resolver(_TAG + _name, re.compile(f"({_pattern})$"), _first)
 
 
 def load_all(text: str) -> Iterator[tuple[Any, Node]]:
@@ -110,6 +112,8 @@ def _key(node: Node) -> str:
 
 def _scalar(node: ScalarNode) -> Any:
     text: str = node.value
+    if node.tag == _DEFAULT_TAGS[ScalarNode]:
+        return text
     try:
         match node.tag.removeprefix(_TAG):
             case "null":
