@@ -1,0 +1,100 @@
+"""The benchmarks' own checks can fail, and their inputs are what they are said to be."""
+
+import copy
+import json
+
+import jsonpatch
+import pytest
+
+from bench import workloads
+from bench.equivalence import Unsound, admitted, require_equivalent
+from bench.fleet import Fleet
+from bench.report import at_most
+from webhook.core import names
+from webhook.core.evaluator import evaluate
+from webhook.core.kinds import JOBSET
+from webhook.core.workload import read_workload
+
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+ORIGINAL = workloads.numbered(workloads.many_templates(0, count=2), 1)
+
+
+@pytest.fixture
+def routed():
+    return jsonpatch.apply_patch(ORIGINAL, evaluate(read_workload(JOBSET, ORIGINAL)).patch)
+
+
+def last_pod(jobset):
+    return jobset["spec"]["replicatedJobs"][-1]["template"]["spec"]["template"]["spec"]
+
+
+def preferences(pod):
+    return pod["affinity"]["nodeAffinity"][PREFERRED]
+
+
+def requirements(pod):
+    return pod["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"][0]["matchExpressions"]
+
+
+def test_a_peer_may_use_other_weights_and_another_order_of_expressions(routed):
+    peer = copy.deepcopy(routed)
+    requirements(last_pod(peer)).reverse()
+    for term in preferences(last_pod(peer)):
+        term["weight"] *= 2
+    require_equivalent(ORIGINAL, routed, peer, "peer")
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda pod: pod["nodeSelector"].update({names.TOPOLOGY: "2x4"}),
+        lambda pod: requirements(pod)[0]["values"].pop(),
+        lambda pod: preferences(pod)[0].update(weight=1),
+        lambda pod: preferences(pod).clear(),
+        lambda pod: pod.pop("tolerations"),
+    ],
+    ids=["selector kept", "value missing", "order changed", "no preferences", "other field lost"],
+)
+def test_a_peer_that_does_other_work_is_refused(routed, spoil):
+    peer = copy.deepcopy(routed)
+    spoil(last_pod(peer))
+    with pytest.raises(Unsound, match="peer gives"):
+        require_equivalent(ORIGINAL, routed, peer, "peer")
+
+
+def test_two_that_do_nothing_are_not_equivalent():
+    with pytest.raises(Unsound, match="as it was"):
+        require_equivalent(ORIGINAL, ORIGINAL, ORIGINAL, "peer")
+
+
+@pytest.mark.parametrize("response", [{"allowed": False}, {"allowed": True}])
+def test_an_answer_without_a_patch_is_refused(response):
+    with pytest.raises(Unsound):
+        admitted(ORIGINAL, {"response": response})
+
+
+@pytest.mark.parametrize("build", [workloads.pod, workloads.head_and_workers, workloads.many_templates])
+def test_no_template_repeats_a_selector_or_an_annotation_of_ours(build):
+    seen = []
+    for number in (1, 2):
+        workload = workloads.numbered(build(0), number)
+        jobs = workload["spec"].get("replicatedJobs", ())
+        for pod in [job["template"]["spec"]["template"] for job in jobs] or [workload]:
+            annotations = {**workload["metadata"]["annotations"], **pod["metadata"]["annotations"]}
+            ours = [value for key, value in annotations.items() if key.startswith(names.PREFIX)]
+            assert ours
+            seen += [*ours, json.dumps(pod["spec"]["nodeSelector"])]
+    assert len(set(seen)) == len(seen)
+
+
+def test_the_fleet_is_95_percent_full():
+    items = json.loads(Fleet(200).as_list())["items"]
+    nodes = {item["metadata"]["name"] for item in items if item["kind"] == "Node"}
+    pods = [item["spec"] for item in items if item["kind"] == "Pod"]
+    taken = {pod["nodeName"] for pod in pods if names.TPU in pod["containers"][0]["resources"]["limits"]}
+    assert (len(nodes), len(nodes & taken), len(pods)) == (200, 190, 462)
+
+
+def test_a_row_says_whether_its_target_was_met():
+    assert [at_most("work", 3, 1, limit).cells()[-1] for limit in (3, 2, None)] == ["met", "**missed**", ""]
