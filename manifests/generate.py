@@ -122,7 +122,7 @@ def hooks() -> Json:
     is_annotated = {"name": "annotated", "expression": annotated + " : false"}
     return {
         "annotated": {"rules": mutating, "matchConditions": [is_annotated, not_routed, changed, not_lifecycle]},
-        "policy": {"rules": mutating, "matchConditions": [not_routed, changed, not_lifecycle]},
+        "policy": {"rules": mutating, "matchConditions": [changed, not_lifecycle]},
         "validate": {"rules": _rules(pod_updates=True), "matchConditions": [changed]},
     }
 

@@ -173,6 +173,15 @@ spec:
                     x-kubernetes-validations:
                     - message: each key must be a label key
                       rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                  trustedControllers:
+                    description: User names of further controllers, whose pods and
+                      Jobs are taken as parts of a larger workload by requireQueue
+                      and maxOversize.
+                    items:
+                      maxLength: 512
+                      type: string
+                    maxItems: 64
+                    type: array
                 type: object
             type: object
         type: object
@@ -514,9 +523,6 @@ webhooks:
         - key: toporoute.dev/policy
           operator: Exists
     matchConditions:
-    - expression: '!(request.kind.kind == ''Pod'' && object.metadata.?annotations[?''toporoute.dev/decision''].hasValue()
-        && !object.metadata.?annotations[?''toporoute.dev/applied''].hasValue())'
-      name: not-a-pod-of-a-routed-job
     - expression: |-
         request.operation == 'CREATE' ||
         (request.kind.kind == 'Pod' ? (object.spec.?nodeSelector != oldObject.spec.?nodeSelector || object.spec.?affinity != oldObject.spec.?affinity || object.spec.?schedulingGates != oldObject.spec.?schedulingGates) :

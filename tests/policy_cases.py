@@ -97,7 +97,6 @@ SPELLINGS = {
     "no topology, with a queue that never holds it": (SHAPES, one(pod_spec(), labels=QUEUED)),
     "nodeName": (SHAPES, one(pod_spec("2x2", nodeName="big-0"))),
     "a forged decision": (SHAPES, one(pod_spec("8x8"), {names.DECISION: "chose 2x2"}, ownerReferences=FORGED_OWNER)),
-    "a forged decision, to dodge narrowing": ({"excludeNodePools": ["a"]}, one(pod_spec("2x2"), {names.DECISION: "x"})),
     "a forged owner": ({"requireQueue": True}, one(pod_spec("2x2"), ownerReferences=FORGED_OWNER)),
     "a forged size": (
         {"maxOversize": 2},

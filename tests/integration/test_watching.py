@@ -1,6 +1,7 @@
 """The snapshot against a real API server of its own, which these tests disturb."""
 
 import threading
+import time
 
 import pytest
 
@@ -10,7 +11,7 @@ from sandbox.waiting import wait_for
 from sandbox.warden import warden
 from sandbox.workloads import ask, job, pod_spec
 from tests.offline import patched, selector_of
-from webhook.cluster import live, watch
+from webhook.cluster import claims, live, watch
 from webhook.cluster.api import Api, ApiError
 from webhook.core import names
 from webhook.core.kinds import JOB
@@ -145,3 +146,29 @@ def test_room_that_cannot_be_claimed_is_not_used(cluster):
     following.stop()
     assert "its room could not be claimed" in decision.summary
     assert names.NODE_POOL not in selector_of(patched(GANG, decision))
+
+
+def test_a_replica_that_starts_late_learns_of_a_gang_whose_pods_still_wait(cluster, monkeypatch):
+    monkeypatch.setattr(claims, "_BASE_SECONDS", 4.0)
+    monkeypatch.setattr(claims, "_MARGIN_SECONDS", 2.5)
+    cluster.add_nodes(tpu_pool("a", "2x4") + tpu_pool("b", "4x4"))
+    namespace = cluster.namespace()
+    api = Api(str(cluster.kubeconfig))
+    api.namespace = namespace
+    first, late = (live.LiveCluster(api, one_topology=False, rescue_after=None) for _ in range(2))
+    first.start()
+    assert first.synced.wait(30)
+    gated = job(
+        "gated",
+        pod_spec("2x4", schedulingGates=[{"name": "example.com/hold"}]),
+        2,
+        ask(topology="4x4"),
+        namespace=namespace,
+    )
+    cluster.create(patched(gated, first.decide(read_workload(JOB, gated, namespace=namespace))))
+    time.sleep(claims._BASE_SECONDS + 1)
+    late.start()
+    assert late.synced.wait(30)
+    assert selector_of(patched(GANG, late.preview(REQUEST)))[names.NODE_POOL] == "b"
+    first.stop()
+    late.stop()

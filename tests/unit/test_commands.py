@@ -51,8 +51,9 @@ def test_mutate_reads_documents_json_and_lists_alike():
     workload, service = yaml.safe_load(JOBSET), {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "s"}}
     as_list = {"apiVersion": "v1", "kind": "List", "items": [service, workload]}
     texts = [yaml.dump_all([service, workload]), yaml.dump(as_list), json.dumps(as_list, indent="\t")]
+    texts += [json.dumps(as_list | {"items": [as_list]}), f"{json.dumps(service)}\n{json.dumps(workload, indent=2)}\n"]
     first, *others = (json.loads(run("mutate", "-", "-o", "json", input=text).stdout) for text in texts)
-    assert others == [first, first]
+    assert others == [first] * 4
     assert first["items"][0] == service
     assert listed(first["items"][1]) == ["2x4", "4x4", "4x8"]
 

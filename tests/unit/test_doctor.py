@@ -9,9 +9,10 @@ from tests.offline import admit
 from tests.slicing_fixtures import by_kind, cube, deployment, set_up
 from webhook.core import names
 from webhook.core.doctor import probes
-from webhook.core.doctor.facts import CONFIGURATION, JOBSET, KUEUE, SURVEYED, Refusal, Survey
+from webhook.core.doctor.facts import JOBSET, KUEUE, SURVEYED, Refusal, Survey
 from webhook.core.doctor.installation import Certificate
 from webhook.core.doctor.report import examine
+from webhook.core.names import CONFIGURATION
 
 MUTATING = "MutatingWebhookConfiguration"
 SERVED = frozenset([KUEUE.api_version, JOBSET.api_version, "accelerator.gke.io/v1beta1"])

@@ -79,6 +79,7 @@ def test_untidy_lists_read_as_the_clean_one(written):
         (ask(node_constraints=f"{names.TPU_ACCELERATOR}=tpu7x"), "the pod itself selects 'tpu-v6e-slice'"),
         (ask(dynamic_slicing="maybe"), "write one of auto, true, false"),
         (ask(topolgy="2x2"), "did you mean toporoute.dev/topology?"),
+        (ask(domain="a|b|c|d|e"), "over 4 values"),
         (ask(resize="true"), "use a Job or JobSet"),
         (ask(applied="{"), "remove that annotation"),
         (ask(topology="|".join(f"2x{n}" for n in range(1, 66))), "over 64 values"),

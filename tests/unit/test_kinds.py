@@ -169,3 +169,65 @@ def test_a_trainjobs_annotations_are_passed_to_its_jobset_and_survive_an_apply()
     assert theirs == {"manager": "team", "future": 1}
     assert decide(stored).patch == []
     assert admit(written, old=stored)["spec"] == stored["spec"]
+
+
+def test_applying_a_file_that_says_suspend_to_a_job_that_kueue_runs_keeps_its_template():
+    written = put(job("j", pod_spec("2x4"), 2, ask(topology="4x4"), labels=QUEUED), ("spec", "suspend"), True)
+    running = put(admit(written), ("spec", "suspend"), False)
+    selector_of(running)[TOPOLOGY] = "4x4"
+    applied = put(copy.deepcopy(running), ("spec", "suspend"), True)
+    selector_of(applied)[TOPOLOGY] = "2x4"
+    assert template_of(admit(applied, old=running)) == template_of(running)
+
+
+def test_swapping_the_annotation_for_the_same_selector_keeps_that_selector():
+    stored = admit(deployment("d", pod_spec(), 1, ask(topology="2x2|4x4")))
+    edited = put(stored, ("metadata", "annotations"), {})
+    result = admit(edited, old=stored)
+    assert (selector_of(result)[TOPOLOGY], annotations_of(result)) == ("2x2", {})
+
+
+def test_a_group_of_another_size_than_its_shape_is_denied():
+    assert "2 hosts of 4 chips, but a group has 4" in denial(
+        leader_worker_set("l", pod_spec("2x4"), 4, ask(topology="4x4"))
+    )
+
+
+def test_a_leader_on_other_hardware_does_not_choose_for_its_workers():
+    store = cluster_of(gpu_pool("small", 4, accelerator="l4") + gpu_pool("large", 2, accelerator="h100"))
+    workload = leader_worker_set(
+        "l", pod_spec(accelerator="h100", resource="nvidia.com/gpu"), 3, ask(domain="subblock")
+    )
+    workload["spec"]["leaderWorkerTemplate"]["leaderTemplate"] = {
+        "spec": pod_spec(accelerator="l4", resource="nvidia.com/gpu")
+    }
+    parent = admit(workload, store)
+    leader = admit(member(parent, 0, "l-0", parent["spec"]["leaderWorkerTemplate"]["leaderTemplate"]), store)
+    feed(store, leader)
+    assert selector_of(admit(member(parent, 0, "l-0-1"), store))[names.SUBBLOCK] == "large-subblock-0"
+
+
+@pytest.mark.parametrize(
+    ("workload", "expected"),
+    [
+        (deployment("d", pod_spec("2x4"), 2, ask(topology="4x4")), "nothing keeps its pods in one slice"),
+        (leader_worker_set("l", pod_spec("2x4"), 2, ask(topology="4x4"), labels=QUEUED), "Kueue sees only 2x4"),
+        (
+            job("r", {}, 1, ask(topology="4x4")) | {"apiVersion": "ray.io/v1", "kind": "RayJob", "spec": {}},
+            "do nothing",
+        ),
+    ],
+    ids=["scattered", "queued under Warden", "no template"],
+)
+def test_an_annotation_that_cannot_do_all_it_says_gets_a_warning(workload, expected):
+    (warning,) = decide(workload, warden=True).warnings
+    assert expected in warning
+
+
+def test_a_queued_cronjobs_job_falls_back_under_warden():
+    template = {"metadata": {"labels": QUEUED}, "spec": job("", pod_spec("2x4"), 2)["spec"]}
+    cron = admit(
+        job("c", {}, 1, ask(topology="4x4")) | {"kind": "CronJob", "spec": {"jobTemplate": template}}, warden=True
+    )
+    made = put(job("now", {}, 1) | cron["spec"]["jobTemplate"], ("metadata", "ownerReferences"), owned_by(cron))
+    assert listed(admit(made, cluster_of(POOLS, busy=["a-0"], warden=True))) == ["4x4"]

@@ -184,6 +184,24 @@ def test_with_no_cluster_state_the_sub_slice_is_only_preferred():
     assert affinity_of(result, "podAffinity", PREFERRED)[0]["podAffinityTerm"]["topologyKey"] == SUB_SLICE
 
 
+def test_a_waiting_gang_must_have_adjacent_hosts_even_if_no_pool_has_its_own_shape():
+    result = admit(gang(), cluster_of(tpu_pool("b", "4x4"), busy=["b-0", "b-2"]))
+    assert kept_together_by(result) == [NODE_POOL, SUB_SLICE]
+
+
+def test_where_only_larger_pools_have_sub_slice_labels_a_gang_waits_for_the_better_kind():
+    store = cluster_of(tpu_pool("a", "2x4", sub_slices=False) + POOLS[2:], busy=EVERY_NODE)
+    assert (listed(result := admit(gang(), store)), kept_together_by(result)) == (["2x4"], [NODE_POOL])
+    result = admit(job("j", pod_spec(), 2, ask(topology="4x4|2x4")), store)
+    assert (listed(result), kept_together_by(result)) == (["4x4"], [NODE_POOL, SUB_SLICE])
+
+
+def test_a_declared_shape_gets_adjacent_hosts_in_a_pool_named_by_a_constraint():
+    workload = job("j", pod_spec(), 2, ask(node_constraints=f"{NODE_POOL}=b|c"))
+    template_of(workload)["metadata"] = {"annotations": {names.SLICE_TOPOLOGY: "2x4"}}
+    assert selector_of(admit(workload, cluster_of(POOLS, busy=["b-0"])))[SUB_SLICE] == "b-2x4-1"
+
+
 def test_only_a_job_that_can_be_rescued_steers_round_half_free_slices():
     store = cluster_of(POOLS, busy=EVERY_NODE[1:], rescue=True)
     child = admit(job_from(admit(jobset("j", pod_spec("2x4"), 2, LIST), store)), store)

@@ -3,7 +3,7 @@ import copy
 import pytest
 
 from sandbox.nodes import tpu_pool
-from sandbox.workloads import ask, deployment, job, jobset, pod, pod_spec
+from sandbox.workloads import ask, deployment, job, jobset, leader_worker_set, pod, pod_spec
 from tests.offline import (
     QUEUED,
     SPOT,
@@ -13,6 +13,8 @@ from tests.offline import (
     denial,
     job_from,
     listed,
+    minimal,
+    owned_by,
     patched,
     pod_from,
     policy_of,
@@ -23,8 +25,10 @@ from tests.offline import (
 )
 from tests.policy_cases import RULES, SHAPES, SPELLINGS, declaring, suspended
 from webhook.core import names
+from webhook.core.kinds import find_kind
 from webhook.core.names import NODE_POOL, TOPOLOGY
 from webhook.core.policy import missing_policy, read_policy
+from webhook.core.tree import put
 
 DEFAULTS = policy_of(defaults={"topology": "*", "nodeConstraints": f"{SPOT}=true|~"})
 JOBSET_CONTROLLER = "system:serviceaccount:jobset-system:jobset-controller-manager"
@@ -74,6 +78,8 @@ def test_an_annotation_overrides_a_default_and_an_empty_one_switches_it_off():
         job("class", pod_spec(selector={SPOT: "false", names.COMPUTE_CLASS: "c"}), 1),
         pod("placeholder", pod_spec("<SHAPE>", selector={SPOT: "false"})),
         pod("one-of-several", pod_spec("4x4")),
+        deployment("several", pod_spec("2x4"), 2) | {"kind": "StatefulSet"},
+        leader_worker_set("two-slices", pod_spec("2x4", selector={SPOT: "false"}), 4),
         pod_from(job("older", pod_spec("2x2"), 1)),
     ],
     ids=lambda workload: workload["metadata"]["name"],
@@ -196,3 +202,41 @@ def test_a_missing_policy_refuses_only_accelerator_workloads():
 )
 def test_a_malformed_policy_says_where(spec, expected):
     assert expected in read_policy({"metadata": {"name": "p"}, "spec": spec}).problem
+
+
+def test_kueue_can_evict_a_job_whose_list_a_newer_rule_forbids():
+    waiting = admit(suspended(jobset("j", pod_spec("2x4"), 2, ask(topology="4x4"), labels=QUEUED)))
+    running = put(copy.deepcopy(waiting), ("spec", "suspend"), False)
+    selector_of(running)[TOPOLOGY] = "2x4"
+    policy = policy_of(allowedTopologies=["2x4"])
+    assert (
+        both_phases(waiting, policy, "system:serviceaccount:kueue-system:kueue-controller-manager", old=running) == []
+    )
+    assert both_phases(waiting, policy, "system:serviceaccount:ns:kueue", old=running) != []
+
+
+def test_children_of_a_workload_that_is_older_than_a_node_rule_are_narrowed_and_not_wedged():
+    policy = policy_of(excludeNodePools=["default-pool"])
+    replacement = pod_from(admit(job("j", pod_spec("2x2"), 1, ask(topology="2x4"))))
+    assert both_phases(replacement, policy, JOB_CONTROLLER) == []
+    narrowed = admit(replacement, None, policy)
+    assert terms_of(narrowed) == [[(TOPOLOGY, "In", ["2x2", "2x4"]), (NODE_POOL, "NotIn", ["default-pool"])]]
+    assert decide(narrowed, None, policy).patch == []
+    workers = deployment("l-0", pod_spec("2x4"), 1, ownerReferences=owned_by(replacement)) | {"kind": "StatefulSet"}
+    assert both_phases(workers, policy, "system:serviceaccount:lws-system:lws-controller-manager") == []
+    assert both_phases(workers, policy) != []
+
+
+def test_rays_minimum_replicas_count_towards_max_chips():
+    workload = minimal(find_kind("ray.io", "RayCluster"), {})
+    workload["spec"]["workerGroupSpecs"][0] |= {"replicas": 0, "minReplicas": 50}
+    assert "takes 204 chips" in denial(workload, None, policy_of(maxChips=16))
+
+
+def test_the_pods_of_another_controller_pass_once_the_policy_trusts_it():
+    operator = "system:serviceaccount:kubeflow:training-operator"
+    child = pod_from(job("j", pod_spec("4x4"), 4) | {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob"})
+    rules = {"requireQueue": True, "maxOversize": 2}
+    faults = both_phases(child, policy_of(**rules), operator)
+    assert [f"'{operator}' is not in trustedControllers" in fault for fault in faults] == [True, True]
+    assert both_phases(child, policy_of(trustedControllers=[operator], **rules), operator) == []

@@ -1,6 +1,7 @@
 """Reading the files that commands take: YAML or JSON, one document or many, `kind: List` or not."""
 
 import json
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -15,6 +16,8 @@ from webhook.cli import yaml_text
 from webhook.core.text import shown
 from webhook.core.tree import Json
 
+# A JSON string holds no raw line break, and inside a value a comma would follow the brace.
+_BETWEEN_OBJECTS = re.compile(r"\n(?=\{)(?:(?<=\}\n)|(?<=\}\r\n))")
 _SUFFIXES = (".yaml", ".yml", ".json")
 
 
@@ -45,19 +48,23 @@ def is_list(value: Any) -> bool:
 
 
 def objects_in(document: Document) -> list[Json]:
-    """The document, or the items of its list."""
-    value = document.value
-    found = (value["items"] or []) if is_list(value) else value if isinstance(value, list) else [value]
-    if not isinstance(found, list) or not all(isinstance(each, dict) for each in found):
-        raise UnusableInput(
-            f"{document.source}: a document is not a map; give Kubernetes objects, as kubectl takes them"
-        )
-    if is_list(value) and (kind := value["kind"].removesuffix("List")):
-        # The API server leaves the kind off the items of a NodeList or a PodList.
-        return [
-            each if "kind" in each else {"apiVersion": value.get("apiVersion"), "kind": kind, **each} for each in found
-        ]
-    return found
+    """The document, or the items of its list and of any list in that."""
+    return list(_flattened(document.value, document.source))
+
+
+def _flattened(value: Any, source: str) -> Iterator[Json]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _flattened(item, source)
+    elif is_list(value):
+        kind = value["kind"].removesuffix("List")
+        for item in _flattened(value["items"] or [], source):
+            # The API server leaves the kind off the items of a NodeList or a PodList.
+            yield item if "kind" in item or not kind else {"apiVersion": value.get("apiVersion"), "kind": kind, **item}
+    elif isinstance(value, dict):
+        yield value
+    else:
+        raise UnusableInput(f"{source}: a document is not a map; give Kubernetes objects, as kubectl takes them")
 
 
 def title(value: Json) -> str:
@@ -89,6 +96,7 @@ def _read_file(path: str) -> Iterator[Document]:
 
 def _parse(text: str) -> Iterable[tuple[Any, yaml.Node | None]]:
     try:
-        return [(msgspec.json.decode(text), None)]  # A hundred times faster than reading it as YAML.
+        # JSON is YAML too, but this is many times faster, and also takes objects in a row, as jq prints them.
+        return [(msgspec.json.decode(each), None) for each in _BETWEEN_OBJECTS.split(text)]
     except msgspec.DecodeError:
         return yaml_text.load_all(text)

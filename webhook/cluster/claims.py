@@ -8,6 +8,7 @@ written. A group whose pods arrive one by one also has a Lease of its own, writt
 import hashlib
 import threading
 import time
+from collections.abc import Callable
 
 import msgspec
 from msgspec import Struct
@@ -98,12 +99,13 @@ class Claims:
     def secure(self, claim: Claim, deadline: float) -> bool:
         """Write a held claim to its Leases. Safe to repeat, so another request for the gang can finish the job."""
         with self._lock:
-            hosts = self._store.room.hosts
-            arenas = sorted({_arena(hosts[name].node) for name in self._store.gangs.nodes_of(claim) if name in hosts})
+            arenas = self._arenas(claim)
         secured = False
         try:
-            secured = bool(arenas) and all(self._write(arena, claim, deadline, sole=False) for arena in arenas)
-            secured = secured and (not claim.shared or self._write(f"gang {claim.gang}", claim, deadline, sole=True))
+            secured = bool(arenas) and all(self._write(arena, claim, deadline, self._fits) for arena in arenas)
+            secured = secured and (
+                not claim.shared or self._write(f"gang {claim.gang}", claim, deadline, self._is_sole)
+            )
         finally:
             if not secured:
                 self.release(claim)
@@ -114,6 +116,7 @@ class Claims:
             self._store.gangs.release(claim)
 
     def tidy(self) -> None:
+        self._renew()
         now = time.time()
         with self._lock:
             self._store.gangs.expire(now)
@@ -132,6 +135,24 @@ class Claims:
                 if self._leases.get(name, _ABSENT).version == version:
                     del self._leases[name]
 
+    def _renew(self) -> None:
+        """Keep the claims of pods that are still waiting in their Leases, for a replica that starts later."""
+        with self._lock:
+            due = [self.hold(claim) for claim in self._store.gangs.waiting_claims(time.time() + _MARGIN_SECONDS)]
+            writes = [(arena, claim) for claim in due for arena in self._arenas(claim)]
+        for arena, claim in writes:
+            self._write(arena, claim, time.monotonic() + _MARGIN_SECONDS, lambda *_: True)
+
+    def _arenas(self, claim: Claim) -> list[str]:
+        hosts = self._store.room.hosts
+        return sorted({_arena(hosts[name].node) for name in self._store.gangs.nodes_of(claim) if name in hosts})
+
+    def _fits(self, claim: Claim, _: list[Claim]) -> bool:
+        return self._store.gangs.fits(claim)
+
+    def _is_sole(self, claim: Claim, listed: list[Claim]) -> bool:
+        return all(each.place == claim.place for each in listed)
+
     def _drop_losers(self, gang: str, now: float) -> None:
         """Replicas may each have claimed a place for one group. Its own Lease says which stands."""
         gangs = self._store.gangs
@@ -141,7 +162,8 @@ class Claims:
                     if claim.place != winner.place:
                         gangs.release(claim)
 
-    def _write(self, arena: str, claim: Claim, deadline: float, *, sole: bool) -> bool:
+    def _write(self, arena: str, claim: Claim, deadline: float, may: Callable[[Claim, list[Claim]], bool]) -> bool:
+        """`may` is asked with the lock held, and given the gang's claims that the Lease has already."""
         name = _lease_name(arena)
         writer = self._writers[hash(name) % _WRITE_LOCKS]
         if not writer.acquire(timeout=_left(deadline)):
@@ -154,7 +176,7 @@ class Claims:
                     own = [each for each in live if each.gang == claim.gang and not gangs.has_lapsed(each)]
                     if any(each.place == claim.place and each.expires > now + _MARGIN_SECONDS for each in own):
                         return True
-                    if (sole and any(each.place != claim.place for each in own)) or not (sole or gangs.fits(claim)):
+                    if not may(claim, own):
                         return False
                 others = [each for each in live if (each.gang, each.place) != (claim.gang, claim.place)]
                 if self._swap(name, lease.version, [*others, claim], deadline):

@@ -14,6 +14,7 @@ from webhook.core.tree import Json
 MAX_ANNOTATION_CHARS = 16_384
 MAX_VALUES = 64
 MAX_KEYS = 16
+MAX_DOMAINS = 4  # Each needs an index of its own.
 
 ANY_LARGER = "*"
 Values = tuple[str | None, ...]  # Best first. None stands for `~`: the label is absent.
@@ -93,7 +94,7 @@ def parse_ask(annotations: Json | None) -> Ask:
         elif key == names.ASK_RESIZE:
             resize = _choice(text, ("true", "false"), problems) == "true"
         else:
-            domains = _words(text, _domain, problems)
+            domains = _words(text, _domain, problems, MAX_DOMAINS)
         if problems:
             faults.extend(f"{key} {quoted(text)}: {problem}" for problem in dict.fromkeys(problems))
     if listed:
@@ -110,13 +111,15 @@ def _unknown(key: str) -> str:
     return f"unknown annotation {quoted(key)}; did you mean {nearest}?"
 
 
-def _words(text: str, clean: Callable[[str, list[str]], str | None], problems: list[str]) -> tuple[str, ...]:
+def _words(
+    text: str, clean: Callable[[str, list[str]], str | None], problems: list[str], most: int = MAX_VALUES
+) -> tuple[str, ...]:
     """Split a pipe list, clean each element and drop repeats."""
     if not text.strip(_PADDING):
         return ()
-    elements = text.split("|", MAX_VALUES)
-    if len(elements) > MAX_VALUES:
-        problems.append(f"it lists over {MAX_VALUES} values; list fewer")
+    elements = text.split("|", most)
+    if len(elements) > most:
+        problems.append(f"it lists over {most} values; list fewer")
         return ()
     words: dict[str, None] = {}
     for padded in elements:

@@ -14,13 +14,13 @@ from webhook.core.workload import POD_OF_JOB, Template, read_templates
 
 def carry_over(kind: Kind, new: Json, old: Json) -> Json:
     before = {template.name: template for template in read_templates(kind, old)}
-    # Kueue writes or withdraws a flavor's selector, which may equal the baseline, as it resumes or suspends.
-    toggled = bool(get(new, ("spec", "suspend"))) != bool(get(old, ("spec", "suspend")))
+    # Kueue, whatever its account is called, writes a flavor's selector as it resumes. That may equal the baseline.
+    resumed = get(old, ("spec", "suspend")) and not get(new, ("spec", "suspend"))
     for template in read_templates(kind, new):
         was = before.get(template.name)
         if was is None or was.root == template.root or not (edit := edits.stored_edit(was.root)):
             continue
-        if not (toggled and edit.queued and edits.stored_edit(template.root)):
+        if not (resumed and edit.queued and edits.stored_edit(template.root)):
             new = put(new, template.path, _restored(edit, template, was))
         if edit.dynamic and not any(get(old, (*ANNOTATIONS, key)) for key in names.EXCLUSIVE_KEYS):
             new = without_pool_exclusivity(new, Decision())

@@ -3,14 +3,14 @@
 import msgspec
 from msgspec.structs import replace
 
-from webhook.core import carry_over, names, placement
+from webhook.core import carry_over, groups, names
 from webhook.core.decision import Decision
 from webhook.core.edit import ANNOTATIONS, stored_edit
 from webhook.core.forwarding import forward
 from webhook.core.judge import judge
 from webhook.core.kinds import JOB, JOBSET, POD, Role
 from webhook.core.policy import Policy
-from webhook.core.routing import route
+from webhook.core.routing import narrow_only, route
 from webhook.core.snapshot import Snapshot
 from webhook.core.tree import EMPTY, Json, diff, get, updated
 from webhook.core.workload import MAX_TEMPLATES, POD_OF_JOB, UnreadableError, Workload, template_paths
@@ -47,7 +47,10 @@ def _mutated(workload: Workload, policy: Policy | None, snapshot: Snapshot, deci
     before, kind = workload.object, workload.kind
     if _is_routed_already(workload, snapshot, decision):
         return before
-    if kind.role is Role.FORWARDED:
+    if _is_pod_of_routed_job(workload):
+        enforced = policy if policy and policy.action == "Enforce" else None
+        after = narrow_only(workload, enforced, snapshot, decision) if enforced else before
+    elif kind.role is Role.FORWARDED:
         after = forward(workload, decision)
     elif workload.old is None:
         after = route(workload, policy, snapshot, decision)
@@ -70,13 +73,17 @@ def _mutated(workload: Workload, policy: Policy | None, snapshot: Snapshot, deci
     return after
 
 
+def _is_pod_of_routed_job(workload: Workload) -> bool:
+    annotations = get(workload.object, ANNOTATIONS) or EMPTY
+    routed_itself = names.APPLIED in annotations and workload.owner is not JOB
+    return workload.kind is POD and names.DECISION in annotations and not routed_itself
+
+
 def _is_routed_already(workload: Workload, snapshot: Snapshot, decision: Decision) -> bool:
     kind, owner = workload.kind, workload.owner
     annotations = get(workload.object, ANNOTATIONS) or EMPTY
-    if workload.old is not None and (kind is POD or owner is JOBSET):
-        return True  # Only their controllers and Kueue update these.
-    if kind is POD and names.DECISION in annotations and names.APPLIED not in annotations:
-        return True  # Made from a routed Job.
+    if workload.old is not None and (kind is POD or owner is JOBSET or workload.is_sent_by("kueue")):
+        return True  # No file is being applied, so there is nothing to put back.
     if kind.role is Role.DEFERRED and owner is not None:
         return True  # It only passes its parent's templates on.
     if kind.role is not Role.PLACED or workload.old is not None or names.APPLIED not in annotations:
@@ -86,7 +93,7 @@ def _is_routed_already(workload: Workload, snapshot: Snapshot, decision: Decisio
     if edit is None or not edit.place or workload.purpose == "rescue":
         return False
     decision.used_room = True
-    if edit.gang != placement.gang_id(workload, edit.gang):
+    if edit.gang != groups.gang_id(workload, groups.is_grouped(workload, None, edit), edit.gang):
         return False
     return snapshot.gangs is None or edit.place in snapshot.gangs.places_of(f"{workload.namespace}/{edit.gang}")
 

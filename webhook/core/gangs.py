@@ -67,6 +67,15 @@ class Gangs:
         """Whether some group holds two places, one of which is about to come free."""
         return any(len(places) > 1 and next(iter(places.values())).claim.shared for places in self._held.values())
 
+    def waiting_claims(self, expiring_before: float) -> list[Claim]:
+        """The claims whose pods have come, and are not all bound yet."""
+        every = (held for places in self._held.values() for held in places.values())
+        return [
+            held.claim
+            for held in every
+            if held.expires < expiring_before and held.claim.place in self.places_of(held.claim.gang)
+        ]
+
     def nodes_of(self, claim: Claim) -> dict[str, int]:
         if claim.whole is None:
             return claim.chips_on

@@ -14,18 +14,18 @@ from webhook.core.kinds import JOB, POD, Role
 from webhook.core.nodes import UNREADABLE
 from webhook.core.policy import Policy, Rules
 from webhook.core.selectors import ANY_VALUE, Bounds, possible_values
-from webhook.core.text import piped, shown
+from webhook.core.text import piped, quoted, shown
 from webhook.core.tree import Json, get
 from webhook.core.workload import Template, Workload, read_templates
 
 Routes = list[dict[str, Bounds]]
 Breach = tuple[str, str]  # The rule, and what breaks it.
 
-_ACCOUNT = "system:serviceaccount:"
-
 
 def judge(workload: Workload, document: Json, policy: Policy) -> list[Violation]:
     """On UPDATE only what the update itself breaks counts, so a tightened policy never traps an object."""
+    if workload.old is not None and workload.is_sent_by("kueue") and get(document, ("spec", "suspend")):
+        return []  # An eviction withdraws the flavor's selector, which bares whatever list was there.
     templates = read_templates(workload.kind, document)
     breaches = list(_breaches(workload, document, templates, policy))
     total, most = _total_chips(templates), policy.rules.max_chips
@@ -36,8 +36,16 @@ def judge(workload: Workload, document: Json, policy: Policy) -> list[Violation]
         most = None if total <= _total_chips(before) else most
     if most is not None and total > most:
         breaches.append(("maxChips", f"the workload takes {total} chips, and the most allowed is {most}"))
-    prefix = f"policy {shown(policy.name)}"
-    return [Violation(rule, f"{prefix}, rule {rule}: {what}" if rule != "exists" else what) for rule, what in breaches]
+    return [Violation(rule, _message(workload, policy, rule, what)) for rule, what in breaches]
+
+
+def _message(workload: Workload, policy: Policy, rule: str, what: str) -> str:
+    if rule == "exists":
+        return what
+    has_parent = workload.user and get(workload.object, ("metadata", "ownerReferences"))
+    if rule in ("requireQueue", "maxOversize") and has_parent and not _is_vouched_for(workload, policy.rules):
+        what += f". It is judged alone, because its sender {quoted(workload.user)} is not in trustedControllers"
+    return f"policy {shown(policy.name)}, rule {rule}: {what}"
 
 
 def _total_chips(templates: list[Template]) -> int:
@@ -51,7 +59,9 @@ def _breaches(workload: Workload, document: Json, templates: list[Template], pol
         if accelerated:
             yield "exists", policy.problem
         return
-    vouched = _is_vouched_for(workload)
+    vouched = _is_vouched_for(workload, rules)
+    if vouched and workload.kind.role is Role.DEFERRED and workload.owner:
+        return  # It only passes its parent's templates on, and its pods are narrowed and judged.
     if rules.require_queue and not vouched and _lacks_queue(workload, document, accelerated):
         yield "requireQueue", f"the workload names no queue; add the label {names.QUEUE}"
     if not rules.allow_resize and not vouched:
@@ -69,16 +79,16 @@ def _lacks_queue(workload: Workload, document: Json, accelerated: list[Template]
     return any(not template.has_label(names.QUEUE, document) for template in accelerated)
 
 
-def _is_vouched_for(workload: Workload) -> bool:
-    """Whether its parent was judged in its stead. Anyone can write an owner reference, so ask who sent it."""
-    owner, user = workload.owner, workload.user
+def _is_vouched_for(workload: Workload, rules: Rules) -> bool:
+    """Whether its parent answers for it. Anyone can write an owner reference, so ask who sent it."""
+    if workload.user in rules.trusted_controllers:
+        return True
+    owner = workload.owner
+    if workload.old is not None and workload.is_sent_by("kueue"):
+        return bool(get(workload.object, ("metadata", "ownerReferences")))
     if owner is None or owner.controller is None:
         return False
-    if user is None or user == "system:kube-controller-manager":
-        return True
-    namespace, _, account = user.removeprefix(_ACCOUNT).partition(":")
-    is_controller = owner.controller in account or (workload.old is not None and "kueue" in account)
-    return user.startswith(_ACCOUNT) and namespace != workload.namespace and is_controller
+    return workload.user in (None, "system:kube-controller-manager") or workload.is_sent_by(owner.controller)
 
 
 def _template_breaches(

@@ -23,6 +23,7 @@ class Slot(Struct, frozen=True):
     job: bool = False  # A Job template, and not a pod template.
     name: str | None = None  # The field that names it.
     copies: str | None = None  # The field that counts its Jobs, groups or pods.
+    min_copies: str | None = None  # A field to which its controller raises that count.
     size: str | None = None  # The field that counts the pods of one group.
     part: str | None = None  # The field that counts the pods of one slice, where a group spans several.
     leads: bool = False  # One pod of each group is made from this template.
@@ -48,7 +49,13 @@ def _ray(spec: str) -> tuple[Slot, ...]:
     group = f"{spec}.workerGroupSpecs[]"
     return (
         Slot(f"{spec}.headGroupSpec.template"),
-        Slot(f"{group}.template", name=f"{group}.groupName", copies=f"{group}.replicas", size=f"{group}.numOfHosts"),
+        Slot(
+            f"{group}.template",
+            name=f"{group}.groupName",
+            copies=f"{group}.replicas",
+            min_copies=f"{group}.minReplicas",
+            size=f"{group}.numOfHosts",
+        ),
     )
 
 

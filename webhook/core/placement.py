@@ -1,41 +1,20 @@
 """Narrowing a template's lists to what it gets now: the list, one value, or one place."""
 
-import hashlib
-
 from webhook.core import catalogue, choosing, names, search, slicing, waiting
 from webhook.core.ask import Values
 from webhook.core.choosing import Choice, choose
 from webhook.core.edit import format_place, parse_place
 from webhook.core.gangs import Claim, Gangs
-from webhook.core.kinds import JOB, KINDS, POD, Kind, Role
+from webhook.core.groups import digest, gang_id
+from webhook.core.kinds import JOB, Role
 from webhook.core.plan import Plan, lists_text
 from webhook.core.room import Room
 from webhook.core.search import Spot
 from webhook.core.selectors import ANY_VALUE
 from webhook.core.text import is_label_key, is_label_value
-from webhook.core.tree import EMPTY, Json, get
-from webhook.core.workload import Workload
+from webhook.core.tree import get
 
 _ONE_VALUE_UNDER_WARDEN = (names.TOPOLOGY, names.TPU_ACCELERATOR)
-_GROUP_KINDS = [kind for kind in KINDS if kind.group_labels]
-
-
-def group_kind(pod: Json) -> Kind | None:
-    """The kind of workload in one of whose groups this pod is."""
-    labels = get(pod, ("metadata", "labels")) or EMPTY
-    for kind in _GROUP_KINDS:
-        if kind.group_labels[0] in labels and kind.group_labels[1] in labels:
-            return kind
-    return None
-
-
-def gang_id(workload: Workload, earlier: str = "") -> str:
-    metadata = workload.object.get("metadata") or EMPTY
-    if workload.kind is POD and (kind := group_kind(workload.object)):
-        return _digest(workload.namespace, *map(metadata["labels"].get, kind.group_labels))
-    if name := metadata.get("name"):
-        return _digest(workload.namespace, workload.kind.name, name)
-    return earlier or _digest(workload.namespace, metadata.get("generateName"), workload.nonce)
 
 
 def resize(plan: Plan) -> None:
@@ -56,7 +35,7 @@ def resize(plan: Plan) -> None:
             # Claimed in its Jobs' names, or JobSets sized at the same moment would all count on this room.
             prefix = f"{name}-{get(workload.object, (*template.path[:-1], 'name'))}"
             for index, spot in enumerate(each for each in choice.spots if each.domain):
-                job = _digest(workload.namespace, JOB.name, f"{prefix}-{index}")
+                job = digest(workload.namespace, JOB.name, f"{prefix}-{index}")
                 plan.decision.claims.append(_claim(plan, room, job, choice, spot))
     assert shape is not None
     plan.own = shape
@@ -71,21 +50,21 @@ def resize(plan: Plan) -> None:
 
 def place(plan: Plan) -> None:
     role = plan.workload.kind.role
+    if plan.is_scattered:
+        pods = "this Pod with its peers" if role is Role.PLACED else "its pods in one slice"
+        plan.warn(f"{plan.own} has {plan.hosts} hosts, and nothing keeps {pods}; use a JobSet or a LeaderWorkerSet")
     if role is not Role.PLACED:
         _leave_to_children(plan, role)
         return
     if plan.dynamic and plan.family and plan.family.partitions:
         plan.summary = f"a {plan.own} slice, which Kueue has formed on demand"
         return
-    grouped = plan.workload.kind is POD and group_kind(plan.workload.object) is not None
+    grouped = plan.grouped
     in_tpu_slice = plan.hosts > 1 and (grouped or plan.workload.kind is JOB)
     scatters = not (plan.domains or ((grouped or plan.indexed) and plan.own is None and plan.lists))
     is_gang = in_tpu_slice or (plan.need.pods > 1 and not scatters)
     one_value = plan.snapshot.warden and plan.template.resource == names.TPU
-    if plan.hosts > 1 and not in_tpu_slice:
-        plan.warn(
-            f"{plan.own} has {plan.hosts} hosts, and nothing keeps this Pod with its peers; use a JobSet or a Job"
-        )
+    if plan.is_scattered:
         plan.own = None
     if plan.open_pools and (one_value or (is_gang and not plan.queued)):
         plan.lists = {names.TOPOLOGY: plan.open_pools, **plan.lists}
@@ -98,7 +77,7 @@ def place(plan: Plan) -> None:
     if plan.template.spec.get("nodeName") or not (is_gang or has_choice):
         _keep_list(plan, one_value)
         return
-    plan.gang = gang_id(plan.workload, plan.earlier.gang if plan.earlier else "")
+    plan.gang = gang_id(plan.workload, grouped, plan.earlier.gang if plan.earlier else "")
     plan.tier = plan.tier or (_tier(plan) if in_tpu_slice and plan.template.chips else "")
     plan.decision.used_room = True
     room, gangs = plan.snapshot.room, plan.snapshot.gangs
@@ -131,14 +110,15 @@ def place(plan: Plan) -> None:
 
 
 def _leave_to_children(plan: Plan, role: Role) -> None:
+    _note_list(plan)
+    listed = plan.wishes
     child = "Job" if plan.template.slot.job else "pod"
     how = "Kueue picks the flavor" if plan.queued else f"each {child} is placed as it is created"
-    plan.summary = plan.summary or f"listed {plan.wishes}; {how}"
-    if plan.workload.purpose == "explain" and plan.snapshot.room and plan.need.chips and not plan.ask.resize:
-        choose(plan, plan.snapshot.room)
-    else:
-        _note_list(plan)
     if role is Role.DEFERRED and (plan.snapshot.warden or not plan.queued):
+        # Kueue admits a Deployment's pods, and a CronJob's Jobs, one by one: those do fall back.
+        if plan.queued and len(plan.shapes) > 1 and not plan.template.slot.job and plan.workload.kind.controller:
+            how = f"Warden allows its template one topology, so Kueue sees only {plan.shapes[0]}"
+            plan.warn(f"{how}; use a JobSet to fall back, or leave the queue")
         # A template that stays as written passes Warden, and neither drifts nor rolls out anew.
         if plan.open_pools and plan.snapshot.warden:
             plan.lists[names.TOPOLOGY] = plan.open_pools
@@ -147,13 +127,11 @@ def _leave_to_children(plan: Plan, role: Role) -> None:
             for key, values in plan.lists.items()
             if key in _ONE_VALUE_UNDER_WARDEN or plan.baseline(key) is not None
         }
+    plan.summary = plan.summary or f"listed {listed}; {how}"
 
 
 def _keep_list(plan: Plan, one_value: bool) -> None:
-    if plan.workload.purpose == "explain" and plan.snapshot.room and plan.need.chips and not plan.ask.resize:
-        choose(plan, plan.snapshot.room)
-    else:
-        _note_list(plan)
+    _note_list(plan)
     if one_value:
         _keep_one_value(plan)
     how = "Kueue picks the flavor" if plan.queued else "the scheduler takes the first with room"
@@ -161,6 +139,11 @@ def _keep_list(plan: Plan, one_value: bool) -> None:
 
 
 def _note_list(plan: Plan) -> None:
+    if plan.ask.resize and plan.summary:
+        return  # Sizing has given its verdicts.
+    if plan.workload.purpose == "explain" and plan.snapshot.room and plan.need.chips:
+        choose(plan, plan.snapshot.room)
+        return
     for key, values in plan.lists.items():
         for value in values:
             plan.note(key, value, "listed")
@@ -265,12 +248,8 @@ def _is_suspended(plan: Plan) -> bool:
 
 def _tier(plan: Plan) -> str:
     name = str(plan.template.spec.get("priorityClassName") or "default")
-    return name if is_label_value(name) else _digest(name)
+    return name if is_label_value(name) else digest(name)
 
 
 def _rank_label(rank: int) -> str:
     return str(rank) if rank <= 4 else "5+"
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.blake2b(repr(parts).encode(errors="replace"), digest_size=8).hexdigest()

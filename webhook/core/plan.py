@@ -24,6 +24,7 @@ class Plan(Struct):
     earlier: Edit | None  # What its parent, or an earlier pass, did.
     queued: bool
     need: Group  # Of the whole Job or group. Its `pods` is 0 if that is unknown.
+    grouped: bool
 
     # The expansion.
     lists: dict[str, Values] = {}  # The choices for each node label, the topology first.
@@ -31,7 +32,7 @@ class Plan(Struct):
     own: str | None = None  # The job's own shape.
     family: catalogue.Family | None = None
     dynamic: bool = False
-    open_pools: tuple[str, ...] = ()  # Under dynamic slicing with no list: every topology that would do.
+    open_pools: tuple[str, ...] = ()  # Where the pool is left open: every topology that would do.
     domains: tuple[str, ...] = ()
 
     # What is to be written, besides the lists. None removes a key.
@@ -82,7 +83,14 @@ class Plan(Struct):
 
     @property
     def is_child(self) -> bool:
-        return self.earlier is not None and self.workload.owner is not None
+        """Whether it is one part of a routed whole, which Kueue would admit as a whole. A CronJob's Job is not."""
+        owner = self.workload.owner
+        return self.earlier is not None and owner is not None and (owner is JOBSET or not self.template.slot.job)
+
+    @property
+    def is_scattered(self) -> bool:
+        """Whether its shape has several hosts, and nothing says which pods make up one slice."""
+        return self.hosts > 1 and not (self.template.slot.job or self.grouped)
 
     @property
     def wishes(self) -> str:

@@ -83,6 +83,14 @@ class Rules(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
         dict[str, _Names],
         Meta(description="Labels that every pod's node must have, each with its allowed values.", max_length=MAX_KEYS),
     ] = {}
+    trusted_controllers: Annotated[
+        tuple[Annotated[str, Meta(max_length=512)], ...],
+        Meta(
+            description="User names of further controllers, whose pods and Jobs are taken as parts of a larger "
+            "workload by requireQueue and maxOversize.",
+            max_length=64,
+        ),
+    ] = ()
 
 
 class PolicySpec(Struct, frozen=True, forbid_unknown_fields=True):

@@ -116,8 +116,8 @@ class Room:
 
     def level(self, key: str) -> Level:
         if key not in self._levels:
-            if names.is_sub_slice_label(key):
-                return Level(key)  # One that any node carries is indexed already.
+            if key not in self._values and key not in (*_ALWAYS_PROFILED, *_NEVER_PROFILED):
+                return Level(key)  # No node has ever had it.
             if len(self._extra_levels) == _MAX_EXTRA_LEVELS:
                 dropped = self._levels.pop(self._extra_levels.pop(0))
                 for host in self.hosts.values():

@@ -1,11 +1,11 @@
 """Routing each template of a workload: undo what was done before, expand, narrow, place, apply."""
 
 from webhook.core import edit as edits
-from webhook.core import expansion, names, narrowing, placement, slicing
+from webhook.core import expansion, groups, names, narrowing, placement, slicing
 from webhook.core.affinity import NO_ADDITIONS
 from webhook.core.ask import NO_ASK, Ask, annotation_text, parse_ask
 from webhook.core.decision import Decision
-from webhook.core.edit import ANNOTATIONS, Edit, Group
+from webhook.core.edit import ANNOTATIONS, Edit
 from webhook.core.kinds import JOB, POD, Role
 from webhook.core.plan import Plan
 from webhook.core.policy import Policy
@@ -16,6 +16,14 @@ from webhook.core.workload import POD_OF_JOB, Template, UnreadableError, Workloa
 _MAX_SUMMARY = 1000
 
 
+def narrow_only(workload: Workload, policy: Policy, snapshot: Snapshot, decision: Decision) -> Json:
+    """For a pod of a routed Job. It needs a change only if the policy has been tightened since."""
+    (template,) = read_templates(POD, workload.object)
+    plan = _plan(workload, snapshot, decision, template, [template], NO_ASK, None)
+    narrowing.narrow(plan, policy)
+    return edits.apply(plan.edit(), template.root, job=False) if plan.required or plan.barred else workload.object
+
+
 def route(workload: Workload, policy: Policy | None, snapshot: Snapshot, decision: Decision) -> Json:
     """The object as it should be admitted, apart from the decision line on the object itself."""
     document, earlier, theirs = as_written(workload)
@@ -23,6 +31,8 @@ def route(workload: Workload, policy: Policy | None, snapshot: Snapshot, decisio
     outer = parse_ask(annotations)
     decision.faults += [f"{workload.kind.name}: {fault}" for fault in outer.faults]
     templates = read_templates(workload.kind, document)
+    if outer.wants_routing and not templates:
+        decision.warnings.append(f"this {workload.kind.name} has no pod template, so its annotations do nothing")
     addressed = [each for each in templates if outer is not NO_ASK and _is_addressed(each)] or templates
     addressed_paths = {each.path for each in addressed}
     summaries: dict[str, list[str]] = {}
@@ -34,6 +44,8 @@ def route(workload: Workload, policy: Policy | None, snapshot: Snapshot, decisio
             own = parse_ask(get(level, ANNOTATIONS))
             decision.faults += [f"{template.name}: {fault}" for fault in own.faults]
             ask = own.over(ask)
+        if workload.old is not None and not ask.wants_routing and template.path in earlier:
+            document, template = _with_filled_selector(workload, document, template, earlier[template.path])
         if policy is None and not ask.wants_routing:
             continue
         try:
@@ -82,6 +94,16 @@ def without_pool_exclusivity(document: Json, decision: Decision) -> Json:
     return document
 
 
+def _with_filled_selector(workload: Workload, document: Json, template: Template, edit: Edit) -> tuple[Json, Template]:
+    """When the annotation goes, a selector that we filled in stays: its owner may just have written the same."""
+    path = (*template.path, *edit.maps(template.slot.job)[0][0])
+    current = get(workload.object, path) or EMPTY
+    document = updated(
+        document, path, {key: current.get(key) for key, (was, _) in edit.selector.items() if was is None}
+    )
+    return document, next(each for each in read_templates(workload.kind, document) if each.path == template.path)
+
+
 def _is_addressed(template: Template) -> bool:
     """Whether the object's annotations are meant for this template, and not for a CPU head beside it."""
     if template.resource or names.TOPOLOGY in template.selector or names.SLICE_TOPOLOGY in template.annotations:
@@ -106,25 +128,12 @@ def _plan(
     ask: Ask,
     earlier: Edit | None,
 ) -> Plan:
-    need = Group(template.resource, template.chips, template.per_slice or template.pods or 0)
-    if template.slot.leads and not template.chips and templates[-1].chips > 0 and names.TOPOLOGY in template.selector:
-        need = Group(templates[-1].resource, templates[-1].chips, need.pods)
-    elif workload.kind is POD and earlier and earlier.group and earlier.group.chips > 0:
-        need = Group(
-            *((need.resource, need.chips) if need.chips else (earlier.group.resource, earlier.group.chips)),
-            earlier.group.pods,
-        )
-    elif workload.kind is POD and (kind := placement.group_kind(template.pod)):
-        sizes = (str(template.annotations.get(key)) for key in kind.group_size)
-        need = Group(
-            need.resource, need.chips, next((int(size) for size in sizes if size.isdecimal() and len(size) < 7), 1)
-        )
-    elif workload.kind is JOB and template.pods is None:
-        need = Group(need.resource, need.chips, 1)
+    need = groups.need_of(workload, template, templates[-1], earlier)
+    grouped = groups.is_grouped(workload, template.per_slice, earlier)
     queued = bool(earlier and earlier.queued and workload.owner) or any(
         template.has_label(key, workload.object) for key in (names.QUEUE, names.KUEUE_POD_SET)
     )
-    return Plan(workload, snapshot, decision, template, template.terms(), ask, earlier, queued, need)
+    return Plan(workload, snapshot, decision, template, template.terms(), ask, earlier, queued, need, grouped)
 
 
 def _route_template(plan: Plan, policy: Policy | None) -> Json | None:
@@ -134,8 +143,8 @@ def _route_template(plan: Plan, policy: Policy | None) -> Json | None:
     routed = plan.ask.wants_routing or defaults.wants_routing
     if routed:
         expansion.expand(plan, defaults)
-        if kind is POD and plan.hosts > 1 and not (plan.ask.wants_routing or plan.earlier):
-            # Its peers may be running already, and a default must not send it elsewhere.
+        if plan.is_scattered and not plan.ask.wants_routing:
+            # Its own selector may be all that keeps its pods together.
             plan = _plan(plan.workload, plan.snapshot, plan.decision, template, [template], NO_ASK, None)
         routed = plan.ask.wants_routing or bool(plan.lists) or (plan.dynamic and plan.own is not None)
     if policy and policy.action == "Enforce":
@@ -155,7 +164,8 @@ def _route_template(plan: Plan, policy: Policy | None) -> Json | None:
     if policy and (plan.required or plan.barred) and not plan.summary:
         plan.summary = f"kept to the nodes that policy {policy.name} allows"
     root = edits.apply(edit, template.root, template.slot.job)
-    if template.slot.job and kind.role is Role.LISTED and parse_ask(template.annotations) is not NO_ASK:
+    if kind.role is Role.LISTED and any(key in template.annotations for key in names.ASKS):
+        # Its pods will carry the annotation, and should be spared the call even if their Job never reaches us.
         root = updated(root, (*POD_OF_JOB, *ANNOTATIONS), {names.DECISION: plan.summary})
     return root
 
@@ -167,7 +177,7 @@ def _takes_defaults(plan: Plan) -> bool:
     if plan.earlier:
         return True
     admitted = plan.template.has_label(names.KUEUE_POD_SET, EMPTY)
-    in_group = plan.workload.kind is POD and (plan.workload.owner is JOB or placement.group_kind(plan.template.pod))
+    in_group = plan.workload.kind is POD and (plan.workload.owner is JOB or groups.group_kind(plan.template.pod))
     return not (admitted or in_group)
 
 

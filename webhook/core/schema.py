@@ -70,7 +70,7 @@ def _workload_fields() -> Json:
         _merge(fields, kind.forward_to, list[_MAP])
         for slot in kind.slots:
             _merge(fields, slot.path, _JOB if slot.job else _POD)
-            for path in (slot.name, slot.copies, slot.size, slot.part):
+            for path in (slot.name, slot.copies, slot.min_copies, slot.size, slot.part):
                 _merge(fields, path, Any)
     return fields
 

@@ -37,7 +37,9 @@ def expand(plan: Plan, listed: tuple[str, ...]) -> None:
     if not first and listed[:1] == (ANY_LARGER,):
         first = (own,)
     if not first and plan.quiet and not plan.dynamic and declared:
-        return  # Its author left the pool open on purpose.
+        # Its author left the pool open on purpose. If it is to be placed at all, it needs adjacent hosts.
+        plan.open_pools = (own, *_larger(plan, own)) if plan.hosts > 1 and not plan.queued else ()
+        return
     shapes: dict[str, None] = {}
     for shape in (*first, *listed):
         if shape == ANY_LARGER:
@@ -116,6 +118,11 @@ def _own_problem(plan: Plan, own: str) -> str:
     if problem := _illegal(plan, own):
         return problem
     template, hosts = plan.template, plan.hosts
+    if hosts > 1 and plan.grouped and template.per_slice not in (None, hosts):
+        return (
+            f"{own} has {hosts} hosts of {plan.need.chips} chips, but a group has {template.per_slice} such pods; "
+            f"make that {hosts}, or give each slice a subgroup"
+        )
     if hosts == 1 or not template.slot.job or plan.ask.resize:
         return ""
     parallelism, completions = (get(template.root, ("spec", field)) for field in ("parallelism", "completions"))

@@ -30,15 +30,17 @@ def _in_one_slice(plan: Plan, room: Room | None) -> None:
         plan.together = plan.apart = (whole,)
         return
     labelled = _labelled_shapes(plan, room, part) if room else {}
-    if not plan.queued:
-        # Without that label nothing tells which hosts of a larger pool are adjacent.
-        kept = tuple(shape for shape in plan.shapes if shape == plan.own or labelled.get(shape, True))
-        if kept != plan.shapes and kept:
-            plan.lists[names.TOPOLOGY] = kept
-            _in_one_slice(plan, room)
-            return
-    # A required term shuts out nodes that lack its label, so it is required only where all are known to have it.
-    everywhere = labelled.get(plan.own or "", plan.own not in plan.shapes) and all(labelled.values())
+    # Without that label nothing tells which hosts of a larger pool are adjacent, and a term that requires it
+    # shuts out a pool of the job's own shape that lacks it. One affinity cannot serve both: the better stays.
+    kept = tuple(shape for shape in plan.shapes if shape == plan.own or labelled.get(shape, True))
+    present = [shape for shape in kept if shape in labelled]
+    if plan.own in present and not labelled[plan.own] and len(present) > 1:
+        kept = tuple(shape for shape in kept if (shape == plan.own) == (present[0] == plan.own))
+    if kept and kept != plan.shapes and not plan.queued:
+        plan.lists[names.TOPOLOGY] = kept
+        _in_one_slice(plan, room)
+        return
+    everywhere = bool(labelled) and all(labelled.values())
     plan.together, plan.near = ((whole, part), ()) if everywhere else ((whole,), (part,))
     plan.apart = () if room and room.level(part).is_ambiguous else (part,)
 

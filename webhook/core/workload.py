@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from webhook.core import selectors
+from webhook.core import catalogue, names, selectors
 from webhook.core.kinds import Kind, Slot, kind_of
 from webhook.core.nodes import pod_chips
 from webhook.core.schema import WorkloadFields
@@ -18,6 +18,7 @@ MAX_TERMS = 64
 MAX_EXPRESSIONS = 4096  # In one required node affinity.
 
 POD_OF_JOB = ("spec", "template")
+_ACCOUNT = "system:serviceaccount:"
 
 
 class UnreadableError(Exception):
@@ -42,6 +43,11 @@ class Workload(Struct, frozen=True):
             if reference.get("controller"):
                 return kind_of(reference)
         return None
+
+    def is_sent_by(self, controller: str) -> bool:
+        """Whether a ServiceAccount with that in its name sent this. One in this namespace could be anybody's."""
+        namespace, _, account = (self.user or "").removeprefix(_ACCOUNT).partition(":")
+        return (self.user or "").startswith(_ACCOUNT) and namespace != self.namespace and controller in account
 
 
 def read_workload(kind: Kind, document: Json, old: Json | None = None, **request: Any) -> Workload:
@@ -126,7 +132,7 @@ def read_templates(kind: Kind, document: Json) -> list[Template]:
                 resource=resource,
                 chips=chips,
                 pods=_job_pods(root) if slot.job else _count(document, slot.size, index),
-                copies=_count(document, slot.copies, index),
+                copies=max(_count(document, slot.copies, index), _count(document, slot.min_copies, index, 0)),
             )
         )
         if slot.size:
@@ -139,12 +145,25 @@ def _size_group(templates: list[Template], document: Json, index: int) -> None:
     worker = templates[-1]
     size = worker.per_slice = worker.pods or 1
     leader = templates[-2] if len(templates) > 1 and templates[-2].slot.leads else None
+    joins = leader is not None and _leader_joins(leader, worker)
     if leader:
         worker.pods = size - 1
-        worker.per_slice = size if leader.chips else size - 1
+        worker.per_slice = size if joins and leader.chips == worker.chips else size - 1
     worker.per_slice = _count(document, worker.slot.part, index, worker.per_slice)
     if leader:
-        leader.per_slice = worker.per_slice
+        leader.per_slice = worker.per_slice if joins else 1
+
+
+def _leader_joins(leader: Template, worker: Template) -> bool:
+    """Whether the leader belongs on the workers' kind of node. One on other hardware is placed by itself."""
+    if worker.chips and not leader.chips:
+        return names.TOPOLOGY in leader.selector
+    model = catalogue.RESOURCES.get(worker.resource, "")
+    return (leader.resource, leader.chips, leader.selector.get(model)) == (
+        worker.resource,
+        worker.chips,
+        worker.selector.get(model),
+    )
 
 
 def _job_pods(job: Json) -> int | None:

@@ -115,6 +115,14 @@ spec:
                     x-kubernetes-validations:
                     - rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
                       message: each key must be a label key
+                  trustedControllers:
+                    description: User names of further controllers, whose pods and Jobs are taken as parts of a larger workload
+                      by requireQueue and maxOversize.
+                    type: array
+                    items:
+                      type: string
+                      maxLength: 512
+                    maxItems: 64
                 description: What workloads may ask for. An annotation never overrides these.
             description: Defaults and rules for each namespace whose label toporoute.dev/policy names this policy.
             default: {}

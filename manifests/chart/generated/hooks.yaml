@@ -199,9 +199,6 @@ policy:
     - pathwaysjobs
     scope: Namespaced
   matchConditions:
-  - name: not-a-pod-of-a-routed-job
-    expression: '!(request.kind.kind == ''Pod'' && object.metadata.?annotations[?''toporoute.dev/decision''].hasValue() &&
-      !object.metadata.?annotations[?''toporoute.dev/applied''].hasValue())'
   - name: may-change-scheduling
     expression: |-
       request.operation == 'CREATE' ||
