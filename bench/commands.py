@@ -2,21 +2,22 @@
 
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
 from bench import workloads
 from bench.equivalence import Unsound
-from bench.fleet import Fleet
+from bench.fleet import BLOCK_NODES, Fleet
 from bench.report import Row, Table, at_most, duration
 from bench.rig import HERE, TOPOROUTE, Rig
 from bench.standin import POLICY_NAMESPACE
 from sandbox.client import Object
 
 _EXAMPLE = HERE.parent / "examples" / "jobset.yaml"
-# Ten times the input, and a fifth more for noise and for falling out of the processor's caches.
-_LINEAR = 12
+# A fifth is allowed for noise, and for falling out of the processor's caches.
+_LINEAR = 1.2
 _RUNS = 3
 
 
@@ -33,53 +34,59 @@ class _Cost(NamedTuple):
 
 def mutate(rig: Rig) -> Table:
     """`mutate` on one small file, and on 1,000 and 10,000 documents."""
-    starts, few = rig.size((15, 1000), (3, 100))
+    starts, few = rig.size((15, 1000), (3, 300))
     commands = [_Command([TOPOROUTE, "mutate", _EXAMPLE], "nodeAffinity"), _Command([sys.executable, "-c", ""], "")]
     one, bare = (cost.seconds for cost in _costs(rig, commands, starts))
-    commands = [_Command([TOPOROUTE, "mutate", _documents(rig, n)], "nodeAffinity", n) for n in (few, 10 * few)]
-    small, large = _costs(rig, commands)
-    work, grown = f"{10 * few:,} documents beside {few:,}", large.megabytes / small.megabytes
-    peaks = f"{large.megabytes:.0f} MB", f"{small.megabytes:.0f} MB"
-    prompt = one - bare <= 0.2
+    counts = (1, few, 10 * few)
+    costs = _costs(rig, [_Command([TOPOROUTE, "mutate", _documents(rig, n)], "nodeAffinity", n) for n in counts])
+    _, small, large = (cost.megabytes for cost in costs)
+    peaks, grown, prompt = (f"{large:.0f} MB", f"{small:.0f} MB"), large / small, one - bare <= 0.2
     rows = [
         Row("One file beside a bare interpreter", duration(one), duration(bare), one / bare, "within 0.2 s", prompt),
-        at_most(f"{work}: time", large.seconds - one, small.seconds - one, _LINEAR),
-        Row(f"{work}: peak memory", *peaks, grown, "at most 10x", grown <= 10),
+        growth("Time for each document", counts, [cost.seconds for cost in costs]),
+        Row(f"Peak memory, {10 * few:,} beside {few:,}", *peaks, grown, "at most 10x", grown <= 10),
     ]
     note = (
         f"The file is examples/jobset.yaml: medians of {starts} interleaved runs. The documents are copies of it under "
-        f"other names, YAML in and out: medians of {_RUNS} runs, less the time for one file."
+        f"other names, YAML in and out: medians of {_RUNS} runs, less the time for one document."
     )
     return Table("`toporoute mutate`", "Beside", rows, note)
 
 
 def linear(rig: Rig) -> Table:
     """`explain`, `capacity` and /validate, each on a small and a large input."""
-    few = rig.size(1000, 200)
-    sizes = (few, 10 * few)
+    few = rig.size(1000, 500)
+    counts, sizes = (1, few, 10 * few), (BLOCK_NODES, few, 10 * few)
     clusters = [rig.directory / f"cluster-{size}.json" for size in sizes]
     for file, size in zip(clusters, sizes, strict=True):
         file.write_bytes(Fleet(size).as_list())
     gang = rig.directory / "gang.json"
     gang.write_bytes(workloads.compact(workloads.numbered(workloads.gang("2x4|4x4|4x8", 2), 1)))
-    pairs = {
-        "`explain`, documents": [_Command([TOPOROUTE, "explain", _documents(rig, n)], "train-", n) for n in sizes],
-        "`explain --cluster`, nodes": [
-            _Command([TOPOROUTE, "explain", gang, "--cluster", file], "v6e-2x4-b") for file in clusters
-        ],
-        "`capacity`, nodes": [_Command([TOPOROUTE, "capacity", "--cluster", file], "2x4") for file in clusters],
-    }
-    start = _costs(rig, [_Command([TOPOROUTE, "explain", _EXAMPLE], "train")])[0].seconds
-    rows = []
-    for name, commands in pairs.items():
-        small, large = (cost.seconds - start for cost in _costs(rig, commands))
-        rows.append(at_most(f"{name}: {10 * few:,} beside {few:,}", large, small, _LINEAR))
+    explaining = [_Command([TOPOROUTE, "explain", _documents(rig, n)], "train-", n) for n in counts]
+    placing = [_Command([TOPOROUTE, "explain", gang, "--cluster", file], "v6e-2x4-b") for file in clusters]
+    drawing = [_Command([TOPOROUTE, "capacity", "--cluster", file], "2x4") for file in clusters]
+    rows = [
+        growth(work, items, [cost.seconds for cost in _costs(rig, commands)])
+        for work, items, commands in (
+            ("`explain`, for each document", counts, explaining),
+            ("`explain --cluster`, for each node", sizes, placing),
+            ("`capacity`, for each node", sizes, drawing),
+        )
+    ]
     note = (
-        f"Medians of {_RUNS} interleaved runs. Commands are timed less their start, {duration(start)}. A cluster file "
-        "is JSON, with 2.3 pods a node. `/validate` judges routed JobSets that never repeat against a policy of four "
-        "rules, one at a time over HTTPS."
+        f"Medians of {_RUNS} interleaved runs, less the command's time on one document or {BLOCK_NODES} nodes. A "
+        "cluster file is JSON, with 2.3 pods a node. `/validate` judges routed JobSets that never repeat against a "
+        "policy of four rules, one at a time over HTTPS."
     )
     return Table("Growth with the input", "Small input", [*rows, _validate(rig)], note)
+
+
+def growth(work: str, sizes: Sequence[int], seconds: Sequence[float]) -> Row:
+    """The time for each item of the third input beside that of the second. The first input shows the fixed cost."""
+    small, large = ((seconds[index] - seconds[0]) / (sizes[index] - sizes[0]) for index in (1, 2))
+    if min(small, large) <= 0:
+        raise Unsound(f"{work}: more input took no longer, so the machine is too noisy")
+    return at_most(f"{work}, {sizes[2]:,} beside {sizes[1]:,}", large, small, _LINEAR)
 
 
 def _validate(rig: Rig) -> Row:

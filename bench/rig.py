@@ -144,7 +144,11 @@ class Rig:
 
     def post(self, server: Server, body: bytes) -> Any:
         headers = {"Content-Type": "application/json"}
-        return self.http.request("POST", server.url + server.path, body=body, headers=headers).json()
+        response = self.http.request("POST", server.url + server.path, body=body, headers=headers)
+        if response.status != 200:
+            log = server.process.log.read_text()[-2000:]
+            raise Unsound(f"{server.process.name} answered {response.status}: {response.data!r}. Its log ends:\n{log}")
+        return response.json()
 
     def load(
         self,

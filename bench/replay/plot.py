@@ -9,7 +9,7 @@ from bench.replay.results import Summary
 
 _OURS, _OTHERS, _BROKEN = "#1a66c2", "#9aa3ad", "#c9402f"
 _COLUMNS: dict[str, tuple[Callable[[Summary], float], str]] = {
-    "Mean wait, minutes (dots: seeds)": (lambda summary: summary.mean_wait / 60, "{:.1f}"),
+    "Mean wait, minutes": (lambda summary: summary.mean_wait / 60, "{:.1f}"),
     "p95 wait, minutes": (lambda summary: summary.p95_wait / 60, "{:.1f}"),
     "Chips in use, %": (lambda summary: 100 * summary.chips_in_use, "{:.0f}"),
     "Broken jobs, %": (lambda summary: 100 * summary.broken / len(summary.states), "{:.1f}"),
@@ -43,6 +43,6 @@ def draw(summaries: Mapping[str, Mapping[str, Summary]], path: Path) -> None:
         grid[index, 0].invert_yaxis()
     grid[0, 3].set_xlim(0, max(10, grid[0, 3].get_xlim()[1]))
     figure.align_ylabels()
-    figure.supxlabel("A hollow bar leaves out the jobs that its strategy broke. Minutes are simulated.", fontsize=9)
+    figure.supxlabel("Dots are seeds. A hollow bar leaves out broken jobs. Minutes are simulated.", fontsize=9)
     path.parent.mkdir(exist_ok=True)
     figure.savefig(path, dpi=110)

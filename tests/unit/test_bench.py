@@ -7,6 +7,7 @@ import jsonpatch
 import pytest
 
 from bench import workloads
+from bench.commands import growth
 from bench.equivalence import Unsound, admitted, require_equivalent
 from bench.fleet import Fleet
 from bench.report import at_most
@@ -98,3 +99,14 @@ def test_the_fleet_is_95_percent_full():
 
 def test_a_row_says_whether_its_target_was_met():
     assert [at_most("work", 3, 1, limit).cells()[-1] for limit in (3, 2, None)] == ["met", "**missed**", ""]
+
+
+def test_a_long_start_does_not_hide_quadratic_growth():
+    sizes = (1, 100, 1000)
+    assert growth("work", sizes, [1e6 + size for size in sizes]).met
+    assert not growth("work", sizes, [1e6 + size**2 for size in sizes]).met
+
+
+def test_growth_that_is_lost_in_noise_has_no_figure():
+    with pytest.raises(Unsound):
+        growth("work", (1, 100, 1000), [0.2, 0.19, 0.6])
