@@ -314,9 +314,13 @@ def test_kueue_is_asked_for_a_sub_slice_only_if_that_costs_no_flavor(first_flavo
         kueue_object("Topology", "t", levels=[{"nodeLabel": SUB_SLICE}]),
         kueue_object("ResourceFlavor", "a", nodeLabels={TOPOLOGY: "2x4"}, topologyName="t" * first_flavor_has_levels),
         kueue_object("ResourceFlavor", "b", nodeLabels={TOPOLOGY: "4x4"}, topologyName="t"),
+        kueue_object("ResourceFlavor", "of-another-queue", nodeLabels={TOPOLOGY: "4x4"}),
+        kueue_object("ClusterQueue", "all", resourceGroups=[{"flavors": [{"name": "a"}, {"name": "b"}]}]),
+        kueue_object("LocalQueue", "tpu", clusterQueue="all") | {"metadata": {"namespace": "ns", "name": "tpu"}},
     ]
     result = admit(jobset("j", pod_spec("2x4"), 2, LIST, labels=QUEUED), cluster_of(POOLS, extra=extra))
-    assert (annotations_of(result).get(names.KUEUE_REQUIRED) == SUB_SLICE) == first_flavor_has_levels
+    for each in (result, admit(job_from(result), cluster_of(POOLS, extra=extra))):
+        assert (annotations_of(each).get(names.KUEUE_REQUIRED) == SUB_SLICE) == first_flavor_has_levels
 
 
 def gpu_gang(name, pods, domain):

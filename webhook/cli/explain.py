@@ -14,6 +14,7 @@ from webhook.cli.admitting import Admitted, admission_options, admit
 from webhook.cli.documents import title
 from webhook.core import names
 from webhook.core.decision import Decision, Verdict
+from webhook.core.plan import choice_text
 
 _MARKS = {
     "chosen": ("✔", "green"),
@@ -70,10 +71,11 @@ def _lines(result: Admitted, decision: Decision) -> Iterator[str]:
 
 def _verdict_lines(verdicts: list[Verdict]) -> Iterator[str]:
     shown = verdicts[:_MAX_VERDICTS]
-    width = max(len(verdict.choice) for verdict in shown)
-    for verdict in shown:
+    choices = [choice_text(verdict.key, (verdict.value,)) for verdict in shown]
+    width = max(map(len, choices))
+    for verdict, choice in zip(shown, choices, strict=True):
         mark, colour = _MARKS[verdict.status]
-        head = click.style(f"{mark} {verdict.choice:{width}}  {verdict.status:8}", fg=colour)
+        head = click.style(f"{mark} {choice:{width}}  {verdict.status:8}", fg=colour)
         yield f"    {head}  {verdict.reason}" if verdict.reason else f"    {head}"
     if len(verdicts) > len(shown):
         yield f"    and {len(verdicts) - len(shown)} more"

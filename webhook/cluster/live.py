@@ -55,7 +55,7 @@ class LiveCluster:
         self._api = api
         self._stop = threading.Event()
         self._claims = Claims(api, self.store, self.lock)
-        self._rescue = Rescue(api, self.lock, rescue_after) if rescue_after else None
+        self._rescue = Rescue(api, self.lock, rescue_after, self.store) if rescue_after else None
         self._stale = False
         self._without_room: tuple[Snapshot, Snapshot] | None = None
         self._watches = [self._watch(source) for source in SOURCES]

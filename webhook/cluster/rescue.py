@@ -1,6 +1,7 @@
 """Deleting a JobSet's Job that cannot start while a listed choice has room, so that it is routed afresh."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -14,12 +15,15 @@ from webhook.core.decision import Decision
 from webhook.core.edit import stored_edit
 from webhook.core.kinds import JOB, JOBSET, kind_of
 from webhook.core.nodes import JOB_UID
-from webhook.core.snapshot import Source
+from webhook.core.selectors import passes
+from webhook.core.snapshot import Source, Store
 from webhook.core.tree import Json, get
-from webhook.core.workload import UnreadableError, Workload, read_workload
+from webhook.core.workload import UnreadableError, Workload, read_templates, read_workload
 
 JOBS = Source("Job", "batch", ("v1",), "jobs", Json)
 ROUTED_JOBS = {"labelSelector": f"{names.GANG_LABEL},jobset.sigs.k8s.io/jobset-name"}
+# Of the wait before a rescue. Of 30 s it leaves 12, and the scheduler retries a pod within 10.
+_SCHEDULER_SHARE = 0.4
 
 _log = logging.getLogger(__name__)
 
@@ -29,12 +33,14 @@ class _Waiting(Struct):
     metadata: Json  # Only what the delete and the Event need.
     place: str
     since: float
+    room_since: float = math.inf  # Since when the scheduler could have started it as it is.
 
 
 class Rescue:
     """`observe_job`, `observe_pod` and `jobs` are called with the lock held."""
 
-    def __init__(self, api: Api, lock: threading.Lock, after: float) -> None:
+    def __init__(self, api: Api, lock: threading.Lock, after: float, store: Store) -> None:
+        self._store = store
         self._api = api
         self._lock = lock
         self._after = after
@@ -83,10 +89,33 @@ class Rescue:
             known = set(self._uids.values())
             self._started = {uid: at for uid, at in self._started.items() if uid in known or now - at < 60}
         for job in due:
-            if _moves(preview(job.workload), job) and not self._has_bound_pod(job):
-                decision = decide(job.workload)
-                if _moves(decision, job):
-                    self._delete(job, decision)
+            decision = preview(job.workload)
+            if not _moves(decision, job):
+                job.room_since = math.inf
+                continue
+            if self._reaches(job, decision):
+                # The scheduler may be about to bind it there, and deleting it now would kill a job as it starts.
+                job.room_since = min(job.room_since, now)
+                if now - job.room_since < self._after * _SCHEDULER_SHARE:
+                    continue
+            if not self._has_bound_pod(job) and _moves(decision := decide(job.workload), job):
+                self._delete(job, decision)
+
+    def _reaches(self, job: _Waiting, decision: Decision) -> bool:
+        """Whether the Job's selector and affinity, as they are, admit the room that was found for it."""
+        (template,) = read_templates(JOB, job.workload.object)
+        with self._lock:
+            hosts = self._store.room.hosts
+            nodes = [
+                hosts[name].node
+                for claim in decision.claims
+                for name in self._store.gangs.nodes_of(claim)
+                if name in hosts
+            ]
+        return any(
+            template.selector.items() <= node.labels.items() and passes(template.terms(), node.name, node.labels)
+            for node in nodes
+        )
 
     def _has_bound_pod(self, job: _Waiting) -> bool:
         """Asks the API server, because the watch may be a moment behind the scheduler."""

@@ -10,9 +10,10 @@ from webhook.core.tree import Json
 Status = Literal["chosen", "listed", "has room", "no room", "dropped", "refused"]
 
 
-class Verdict(Struct, frozen=True):
+class Verdict(Struct, frozen=True, gc=False):
     template: str
-    choice: str
+    key: str  # The node label, or "domain".
+    value: str | None
     status: Status
     reason: str = ""
 

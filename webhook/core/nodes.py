@@ -1,6 +1,7 @@
 """Nodes and the pods on them, reduced to what placement needs."""
 
 import re
+from functools import lru_cache
 from sys import intern
 from typing import Any
 
@@ -114,12 +115,19 @@ def read_node(fields: Json) -> Node:
         resource=resource,
         chips=counts.get(resource, 0),
         usable=ready and not spec.get("unschedulable") and not metadata.get("deletionTimestamp"),
-        taints=tuple(
-            (intern(taint.get("key") or ""), intern(taint.get("value") or ""), intern(taint["effect"]))
-            for taint in spec.get("taints") or ()
-            if taint.get("effect") in ("NoSchedule", "NoExecute")
+        taints=_shared(
+            tuple(
+                (taint.get("key") or "", taint.get("value") or "", taint["effect"])
+                for taint in spec.get("taints") or ()
+                if taint.get("effect") in ("NoSchedule", "NoExecute")
+            )
         ),
     )
+
+
+@lru_cache(maxsize=256)
+def _shared(taints: tuple[Taint, ...]) -> tuple[Taint, ...]:
+    return taints
 
 
 def read_pod(fields: Json) -> PodUse | None:

@@ -3,6 +3,7 @@
 from webhook.core import catalogue, choosing, names, search, slicing, waiting
 from webhook.core.ask import Values
 from webhook.core.choosing import Choice, choose
+from webhook.core.decision import Verdict
 from webhook.core.edit import format_place, parse_place
 from webhook.core.gangs import Claim, Gangs
 from webhook.core.groups import digest, gang_id
@@ -144,9 +145,10 @@ def _note_list(plan: Plan) -> None:
     if plan.workload.purpose == "explain" and plan.snapshot.room and plan.need.chips:
         choose(plan, plan.snapshot.room)
         return
-    for key, values in plan.lists.items():
-        for value in values:
-            plan.note(key, value, "listed")
+    name = plan.template.name
+    plan.decision.verdicts += [
+        Verdict(name, key, value, "listed") for key, values in plan.lists.items() for value in values
+    ]
 
 
 def _keep_one_value(plan: Plan) -> None:

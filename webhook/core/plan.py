@@ -62,7 +62,7 @@ class Plan(Struct):
         self.decision.warnings.append(f"{self.template.name}: {message}")
 
     def note(self, key: str, value: str | None, status: Status, reason: str = "") -> None:
-        self.decision.verdicts.append(Verdict(self.template.name, choice_text(key, (value,)), status, reason))
+        self.decision.verdicts.append(Verdict(self.template.name, key, value, status, reason))
 
     @property
     def shapes(self) -> tuple[str, ...]:

@@ -17,7 +17,8 @@ from webhook.core.selectors import Taint
 # A label with more values than this names places, not kinds of node, and is left out of profiles.
 _MAX_PROFILE_VALUES = 32
 _ALWAYS_PROFILED = (names.TOPOLOGY, names.TPU_ACCELERATOR, names.GPU_ACCELERATOR, names.TOPOLOGY_MODE)
-_ALWAYS_INDEXED = (names.NODE_POOL, names.SUBBLOCK, names.BLOCK, names.DYNAMIC_SLICE)
+_ALWAYS_INDEXED = (names.NODE_POOL, names.DYNAMIC_SLICE)
+_INDEXED_FOR_GPUS = (names.SUBBLOCK, names.BLOCK)
 _NEVER_PROFILED = (names.NODE_POOL, names.SUBBLOCK, names.HOST, names.HOSTNAME)
 # Any other label is indexed when first asked for. Users choose these, so their number is bounded.
 _MAX_EXTRA_LEVELS = 8
@@ -101,6 +102,10 @@ class Room:
             self._remove(host)
         if node and node.resource:
             self._learn(node.labels)
+            if node.resource != names.TPU:
+                for key in _INDEXED_FOR_GPUS:
+                    if key not in self._levels:
+                        self._index(key)
             self._add(node)
 
     def take(self, name: str, chips: int, exclusive: int = 0) -> None:
@@ -122,11 +127,8 @@ class Room:
                 dropped = self._levels.pop(self._extra_levels.pop(0))
                 for host in self.hosts.values():
                     host.domains = [domain for domain in host.domains if domain.level is not dropped]
-            level = self._levels[key] = Level(key)
             self._extra_levels.append(key)
-            for host in self.hosts.values():
-                if key in host.node.labels:
-                    self._join(host, level, host.node.labels[key])
+            self._index(key)
         return self._levels[key]
 
     def indexed(self, key: str) -> Level | None:
@@ -136,6 +138,12 @@ class Room:
     def all_profiles(self, topologies: Iterable[str | None] | None = None) -> Iterator[Profile]:
         for topology in self.profiles if topologies is None else topologies:
             yield from self.profiles.get(topology, {}).values()
+
+    def _index(self, key: str) -> None:
+        level = self._levels[key] = Level(key)
+        for host in self.hosts.values():
+            if key in host.node.labels:
+                self._join(host, level, host.node.labels[key])
 
     def _learn(self, labels: dict[str, str]) -> None:
         widened = False
@@ -233,6 +241,8 @@ class Room:
             domain.open[host.node.name] = host
         else:
             domain.open.pop(host.node.name, None)
+            if not domain.open:
+                domain.open.clear()  # Gives its table back. In a busy cluster most domains are full.
         self._shelve(domain)
         if before != (not domain.busy, not domain.exclusive):
             for part in domain.parts:

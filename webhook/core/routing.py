@@ -130,8 +130,10 @@ def _plan(
 ) -> Plan:
     need = groups.need_of(workload, template, templates[-1], earlier)
     grouped = groups.is_grouped(workload, template.per_slice, earlier)
-    queued = bool(earlier and earlier.queued and workload.owner) or any(
-        template.has_label(key, workload.object) for key in (names.QUEUE, names.KUEUE_POD_SET)
+    queued = (
+        bool(earlier and earlier.queued and workload.owner)
+        or template.has_label(names.QUEUE, workload.object)
+        or template.has_label(names.KUEUE_POD_SET, workload.object)
     )
     return Plan(workload, snapshot, decision, template, template.terms(), ask, earlier, queued, need, grouped)
 
@@ -164,7 +166,7 @@ def _route_template(plan: Plan, policy: Policy | None) -> Json | None:
     if policy and (plan.required or plan.barred) and not plan.summary:
         plan.summary = f"kept to the nodes that policy {policy.name} allows"
     root = edits.apply(edit, template.root, template.slot.job)
-    if kind.role is Role.LISTED and any(key in template.annotations for key in names.ASKS):
+    if kind.role is Role.LISTED and not template.annotations.keys().isdisjoint(names.ASKS):
         # Its pods will carry the annotation, and should be spared the call even if their Job never reaches us.
         root = updated(root, (*POD_OF_JOB, *ANNOTATIONS), {names.DECISION: plan.summary})
     return root

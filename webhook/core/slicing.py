@@ -53,7 +53,12 @@ def annotate(plan: Plan) -> None:
             plan.pod_annotations[names.SLICE_TOPOLOGY] = own
     elif any(shape != own and catalogue.holds(shape, own) for shape in shapes):
         plan.pod_annotations[names.SLICE_TOPOLOGY] = own
-        if plan.queued and plan.hosts > 1 and not has_topology_request(plan) and _flavors_know(plan, own):
+        if (
+            plan.queued
+            and plan.hosts > 1
+            and not has_topology_request(plan)
+            and (plan.is_child or _flavors_know(plan, own))
+        ):
             _request_sub_slice(plan, own)
 
 
@@ -122,6 +127,10 @@ def _request(plan: Plan, levels: tuple[str, ...], annotations: dict[str, str | N
 
 def _flavors_know(plan: Plan, own: str) -> bool:
     """A topology request skips each flavor that cannot meet it, which must not cost the job a choice."""
-    flavors = [flavor for flavor in plan.snapshot.flavors if flavor.topology in plan.shapes]
-    flavors = flavors or [flavor for flavor in plan.snapshot.flavors if flavor.topology is None and flavor.levels]
+    name = get(plan.workload.object, ("metadata", "labels", names.QUEUE)) or get(
+        plan.template.root, ("metadata", "labels", names.QUEUE)
+    )
+    queue = plan.snapshot.queues.get(f"{plan.workload.namespace}/{name}", ())
+    flavors = [flavor for flavor in queue if flavor.topology in plan.shapes]
+    flavors = flavors or [flavor for flavor in queue if flavor.topology is None and flavor.levels]
     return bool(flavors) and all(names.sub_slice_label(own) in flavor.levels for flavor in flavors)

@@ -26,7 +26,7 @@ class Snapshot(Struct, frozen=True, eq=False):
     rescue: bool = False  # Whether a JobSet's waiting Job will be routed again.
     dynamic_slicing: bool = False
     kueue_levels: tuple[tuple[str, ...], ...] | None = None  # Of each Topology. None if unknown.
-    flavors: tuple[Flavor, ...] = ()
+    queues: dict[str, tuple[Flavor, ...]] = {}  # The flavors of each LocalQueue, by namespace and name.
     room: Room | None = None
     gangs: Gangs | None = None
     no_room_because: str = "no cluster state"
@@ -47,7 +47,7 @@ class Source(Struct, frozen=True):
 
 
 def _fields(spec: Any = None, labels: Json | None = None) -> Any:
-    metadata = {"name": str, "resourceVersion": str, "labels": labels or {}}
+    metadata = {"name": str, "namespace": str, "resourceVersion": str, "labels": labels or {}}
     return typed("Fields", {"metadata": metadata, "spec": spec or {}})
 
 
@@ -87,6 +87,24 @@ SOURCES = (
         "resourceflavors",
         _fields({"nodeLabels": {names.TOPOLOGY: str}, "topologyName": str}),
         lambda flavor: (get(flavor, ("spec", "nodeLabels", names.TOPOLOGY)), get(flavor, ("spec", "topologyName"))),
+    ),
+    Source(
+        "ClusterQueue",
+        *_KUEUE,
+        "clusterqueues",
+        _fields({"resourceGroups[]": {"flavors[]": {"name": str}}}),
+        lambda queue: [
+            flavor.get("name")
+            for group in get(queue, ("spec", "resourceGroups")) or ()
+            for flavor in group.get("flavors") or ()
+        ],
+    ),
+    Source(
+        "LocalQueue",
+        *_KUEUE,
+        "localqueues",
+        _fields({"clusterQueue": str}),
+        lambda queue: get(queue, ("spec", "clusterQueue")),
     ),
     Source(
         "AdmissionCheck",
@@ -152,14 +170,23 @@ class Store:
                 rescue=self._rescue,
                 dynamic_slicing=bool(facts[NODES.kind] and facts["AdmissionCheck"]),
                 kueue_levels=tuple(facts["Topology"].values()),
-                flavors=tuple(
-                    Flavor(topology, facts["Topology"].get(name, ()))
-                    for topology, name in facts["ResourceFlavor"].values()
-                ),
+                queues=self._queues(),
                 room=self.room,
                 gangs=self.gangs,
             )
         return self._snapshot
+
+    def _queues(self) -> dict[str, tuple[Flavor, ...]]:
+        facts = self._facts
+        flavors = {
+            name: Flavor(topology, facts["Topology"].get(levels, ()))
+            for name, (topology, levels) in facts["ResourceFlavor"].items()
+        }
+        shared = {
+            queue: tuple(flavors[name] for name in listed if name in flavors)
+            for queue, listed in facts["ClusterQueue"].items()
+        }
+        return {key: shared.get(queue, ()) for key, queue in facts["LocalQueue"].items()}
 
     def _set_fact(self, source: Source, key: str, fact: object) -> None:
         facts = self._facts[source.kind]

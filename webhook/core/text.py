@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 NAME_PATTERN = r"[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?"
 _DNS_LABEL = r"[a-z0-9]([a-z0-9-]*[a-z0-9])?"
@@ -13,8 +14,13 @@ _MAX_PREFIX = 253
 _MAX_SHOWN = 80
 
 
-def is_label_key(key: str) -> bool:
+@lru_cache(maxsize=1024)
+def _is_short_key(key: str) -> bool:
     return key.find("/") <= _MAX_PREFIX and _is_key(key) is not None
+
+
+def is_label_key(key: str) -> bool:
+    return len(key) <= _MAX_PREFIX + 64 and _is_short_key(key)
 
 
 def quoted(value: object) -> str:

@@ -17,7 +17,7 @@ def get(tree: Any, path: Path) -> Any:
     for step in path:
         if not tree:
             return None
-        tree = tree[step] if isinstance(step, int) else tree.get(step)
+        tree = tree[step] if type(step) is int else tree.get(step)
     return tree
 
 

@@ -83,7 +83,10 @@ class Template(Struct):
         return required_terms(self.spec.get("affinity"))
 
     def has_label(self, key: str, outer: Json) -> bool:
-        return any(get(level, ("metadata", "labels", key)) for level in (outer, self.root, self.pod))
+        for level in (outer, self.root, self.pod):
+            if (metadata := level.get("metadata")) and (labels := metadata.get("labels")) and labels.get(key):
+                return True
+        return False
 
 
 def required_terms(affinity: Json | None) -> list[Json]:

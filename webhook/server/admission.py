@@ -95,7 +95,7 @@ class Admission:
 
         key = result = None
         if readable and request.operation == "CREATE":
-            key = (_fingerprint(phase, kind, document, view[0] and (user, namespace)), *view)
+            key = (_fingerprint(phase, kind, document, (namespace, view[0] and user)), *view)
             result = self._cache.get(key)
         if result is None:
             old = request.old_object or EMPTY if request.operation == "UPDATE" else None

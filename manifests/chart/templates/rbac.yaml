@@ -17,7 +17,7 @@ rules:
     resources: [routingpolicies]
     verbs: [list, watch]
   - apiGroups: [kueue.x-k8s.io]
-    resources: [admissionchecks, resourceflavors, topologies]
+    resources: [admissionchecks, clusterqueues, localqueues, resourceflavors, topologies]
     verbs: [list, watch]
   # To detect GKE's Warden.
   - apiGroups: [admissionregistration.k8s.io]
