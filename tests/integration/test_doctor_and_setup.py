@@ -42,7 +42,7 @@ def test_with_no_webhook_the_dry_run_fails_and_says_how_to_install(cluster):
     result = toporoute("doctor", f"--kubeconfig={cluster.kubeconfig}")
     assert result.exit_code == 1
     assert "came back unpatched" in result.stdout
-    assert "manifests/install.yaml" in result.stdout
+    assert "docs/install.md" in result.stdout
 
 
 @pytest.mark.parametrize(

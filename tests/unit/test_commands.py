@@ -185,6 +185,7 @@ def test_unusable_input_is_refused_under_a_cap_on_memory_and_time(saved, content
         (["mutate", "-", "--policy", EXAMPLES / "pod.yaml"], "0 objects of kind RoutingPolicy"),
         (["mutate", "-", "--cluster", EXAMPLES / "job.yaml"], "holds no cluster state"),
         (["mutate", "-", "--kubeconfig", "missing"], "cannot use missing"),
+        (["explain", "-", "--kubeconfig", ""], "is empty"),
         (["capacity"], "name a cluster"),
     ],
 )
@@ -246,3 +247,16 @@ def test_offline_commands_never_import_the_cluster_client():
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert "webhook.core.evaluator" in imported
     assert "kubernetes" not in imported
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "expected"),
+    [
+        ("kind: JobSet", "kind: Jobset", "it is not kind JobSet with apiVersion jobset.x-k8s.io/v1alpha2"),
+        ("kind: JobSet", "kind: Training", "toporoute does not know this kind"),
+        ("toporoute.dev/", "toporoute.io/", "nothing under metadata.annotations asks for toporoute.dev/topology"),
+        ("2x4|4x4|4x8", "*", "quote a value that starts with *"),
+    ],
+)
+def test_a_typo_that_would_switch_routing_off_is_pointed_out(right, wrong, expected):
+    assert expected in run("explain", "-", input=JOBSET.replace(right, wrong)).output

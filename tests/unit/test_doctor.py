@@ -13,6 +13,7 @@ from webhook.core.doctor.facts import JOBSET, KUEUE, SURVEYED, Refusal, Survey
 from webhook.core.doctor.installation import Certificate
 from webhook.core.doctor.report import examine
 from webhook.core.names import CONFIGURATION
+from webhook.core.policy import missing_policy
 
 MUTATING = "MutatingWebhookConfiguration"
 SERVED = frozenset([KUEUE.api_version, JOBSET.api_version, "accelerator.gke.io/v1beta1"])
@@ -67,7 +68,12 @@ CASES = [
     ({"plain": probes.PLAIN_JOB}, "failed routing", "unpatched"),
     (unreachable("x509: unknown authority"), "failed routing", "does not trust"),
     (unreachable("context deadline exceeded"), "failed routing", "10250"),
-    (unreachable("no endpoints available"), "failed routing", "start its pods"),
+    (
+        unreachable('Post "https://toporoute.ns.svc:443/mutate?timeout=10s": no endpoints available'),
+        "failed routing",
+        "start its pods",
+    ),
+    ({"tpu": Refusal(403, missing_policy("reserch").problem)}, "failed routing", "kubectl get routingpolicies"),
     (unreachable("refused", "mjob.kb.io"), "failed routing", "remove the webhook mjob.kb.io"),
     (refused(400, 'admission webhook "policy.toporoute.dev" denied the request'), "unknown routing", "no policy"),
     (refused(403, "exceeded quota"), "unknown routing", "exceeded quota"),
@@ -80,7 +86,7 @@ CASES = [
     ({MUTATING: [ours("")]}, "failed certificate", "caBundle is empty"),
     ({MUTATING: [ours(), named("a-slice-controller")]}, "failed webhook order", "runs before"),
     ({MUTATING: [ours(), named("team-kueue")]}, "warning webhook order", "runs after"),
-    ({"ValidatingWebhookConfiguration": []}, "failed webhook order", "install.yaml"),
+    ({"ValidatingWebhookConfiguration": []}, "failed webhook order", "docs/install.md"),
     ({"Deployment": controllers(ready=0)}, "failed Kueue", "no ready pod"),
     ({"Deployment": controllers(jobset="main")}, "unknown JobSet", "no version"),
     ({"served": frozenset(["kueue.x-k8s.io/v1beta1"])}, "warning Kueue", "upgrade"),

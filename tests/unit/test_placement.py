@@ -373,3 +373,15 @@ def test_a_label_with_many_values_can_still_be_selected():
     store = cluster_of(nodes)
     assert len(list(store.room.all_profiles())) == 1
     assert pool_of(admit(gang(annotations=ask(node_constraints="serial=99|37|2")), store)) == "p37"
+
+
+def test_a_pod_bound_to_the_host_counted_for_another_does_not_free_a_host():
+    store = cluster_of(tpu_pool("solo", "2x2", hosts=2) + POOLS, warden=True)
+
+    def submit(name):
+        return admit(pod(name, pod_spec("2x2"), ask(topology="2x4"), namespace="ns"), store)
+
+    first, _ = submit("x"), submit("y")
+    first["spec"]["nodeName"] = "solo-1"
+    feed(store, first)
+    assert selector_of(submit("z"))[TOPOLOGY] == "2x4"

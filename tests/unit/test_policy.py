@@ -235,7 +235,7 @@ def test_rays_minimum_replicas_count_towards_max_chips():
 
 def test_the_pods_of_another_controller_pass_once_the_policy_trusts_it():
     operator = "system:serviceaccount:kubeflow:training-operator"
-    child = pod_from(job("j", pod_spec("4x4"), 4) | {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob"})
+    child = pod_from(job("j", pod_spec("4x4"), 4) | {"apiVersion": "example.com/v1", "kind": "Training"})
     rules = {"requireQueue": True, "maxOversize": 2}
     faults = both_phases(child, policy_of(**rules), operator)
     assert [f"'{operator}' is not in trustedControllers" in fault for fault in faults] == [True, True]

@@ -97,6 +97,8 @@ def test_a_name_from_the_cluster_stays_text_in_commands_and_comments(saved):
         (["--kueue-cpu=lots"], MANIFEST, "such as 16"),
         (["--jobset-memory=2Gi:2G"], MANIFEST, "above the limit"),
         (["--name=A b"], MANIFEST, "lower-case"),
+        (["--kueue-memory=64"], MANIFEST, "give a unit"),
+        (["--activation-timeout=0m"], MANIFEST, "duration"),
         (["--activation-timeout=60"], MANIFEST, "duration"),
         ([], "kind: Pod", "one Deployment"),
         ([], MANIFEST.replace("example/slice-controller", "nginx"), "does not look like"),

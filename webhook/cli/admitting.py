@@ -7,13 +7,13 @@ import click
 import jsonpatch
 from msgspec import Struct
 
-from webhook.cli.documents import Document, UnusableInput, objects_in, read_documents
+from webhook.cli.documents import Document, UnusableInput, objects_in, read_documents, title
 from webhook.cli.inputs import Command, cluster_options, load_policy, load_store
 from webhook.core import names
 from webhook.core.ask import annotation_text
 from webhook.core.decision import Decision
 from webhook.core.evaluator import evaluate
-from webhook.core.kinds import POD, kind_of
+from webhook.core.kinds import KINDS, POD, kind_of
 from webhook.core.policy import Policy
 from webhook.core.snapshot import Snapshot
 from webhook.core.tree import Json, get, updated
@@ -69,6 +69,11 @@ def admit(
         for value in objects_in(document):
             kind = kind_of(value)
             if kind is None:
+                if doubt := _why_not_a_workload(value):
+                    click.echo(
+                        f"{document.source}: {title(value)}: warning: {doubt}, so it is neither routed nor checked",
+                        err=True,
+                    )
                 results.append(Admitted(value, value))
                 continue
             count += 1
@@ -96,6 +101,19 @@ def admit(
                     store.gangs.hold(claim)
             results.append(Admitted(value, after, decision, in_force))
         yield document, results
+
+
+def _why_not_a_workload(value: Json) -> str:
+    """For a document that looks as if it was meant to be one."""
+    group = str(value.get("apiVersion")).rpartition("/")[0]
+    for kind in KINDS:
+        # A Job of some other project's group is no typo.
+        if kind.name.lower() == str(value.get("kind")).lower() and (group == kind.group or "." not in group):
+            return f"it is not kind {kind.name} with apiVersion {kind.api_version}"
+    annotations = value["metadata"].get("annotations") if isinstance(value.get("metadata"), dict) else None
+    return (
+        "toporoute does not know this kind" if isinstance(annotations, dict) and annotations.keys() & names.ASKS else ""
+    )
 
 
 def _unshared(value: Any) -> Any:

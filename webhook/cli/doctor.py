@@ -8,8 +8,7 @@ import msgspec
 
 from webhook.cli.documents import UnusableInput
 from webhook.cli.inputs import with_api
-from webhook.core.slice_setup import is_name
-from webhook.core.text import quoted
+from webhook.core.text import is_object_name, quoted
 
 _COLOURS = {"ok": "green", "unknown": "blue", "warning": "yellow", "failed": "red"}
 
@@ -29,7 +28,7 @@ def doctor(kubeconfig: str | None, namespace: str | None, output: str) -> None:
 
     if not (kubeconfig or in_cluster()):
         raise UnusableInput("name a cluster with --kubeconfig FILE, such as ~/.kube/config")
-    if namespace is not None and not is_name(namespace):
+    if namespace is not None and not is_object_name(namespace):
         raise UnusableInput(f"--namespace {quoted(namespace)}: write up to 63 lower-case letters, digits and hyphens")
     findings = with_api(kubeconfig or None, lambda api: diagnose(api, namespace))
     counts = Counter(finding.status for _, finding in findings)

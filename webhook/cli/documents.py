@@ -87,7 +87,8 @@ def _read_file(path: str) -> Iterator[Document]:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         where = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
-        raise UnusableInput(f"{source}: {where}{error.problem} {error.context or ''}".rstrip()) from error
+        hint = "; quote a value that starts with *" if "alias" in f"{error.problem}{error.context}" else ""
+        raise UnusableInput(f"{source}: {where}{error.problem} {error.context or ''}".rstrip() + hint) from error
     except yaml.YAMLError as error:
         raise UnusableInput(f"{source}: {' '.join(str(error).split())}") from error
     except RecursionError as error:

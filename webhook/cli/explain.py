@@ -66,7 +66,17 @@ def _lines(result: Admitted, decision: Decision) -> Iterator[str]:
         yield ""
         yield from _diff(result)
     elif decision.allowed:
-        yield "  Admitted unchanged."
+        yield f"  Admitted unchanged{_why_unchanged(result, decision)}."
+
+
+def _why_unchanged(result: Admitted, decision: Decision) -> str:
+    metadata = result.before.get("metadata")
+    annotations = metadata.get("annotations") if isinstance(metadata, dict) else None
+    if isinstance(annotations, dict) and (earlier := annotations.get(names.DECISION)):
+        return f". It was routed before: {str(earlier)!r}"
+    if decision.verdicts or result.policy:
+        return ""
+    return f": it has no policy, and nothing under metadata.annotations asks for {names.ASK_TOPOLOGY} or the like"
 
 
 def _verdict_lines(verdicts: list[Verdict]) -> Iterator[str]:

@@ -10,10 +10,15 @@ _COUNT = click.IntRange(1, 1_000_000)
 
 @click.command()
 @click.argument("topology")
-@click.option("--slices", type=_COUNT, default=1, show_default=True)
-@click.option("--chips-per-host", type=_COUNT, default=catalogue.MULTI_HOST_CHIPS, show_default=True)
+@click.option("--slices", type=_COUNT, default=1, show_default=True, help="How many slices of that shape.")
+@click.option(
+    "--chips-per-host", type=_COUNT, default=catalogue.MULTI_HOST_CHIPS, show_default=True, help="8 for a one-host 2x4."
+)
 def hosts(topology: str, slices: int, chips_per_host: int) -> None:
-    """Print the number of hosts (numNodes) in a TPU topology such as 4x4x4."""
+    """Print the hosts (numNodes) of a TPU topology.
+
+    TOPOLOGY is a shape such as 2x4 or 4x4x4.
+    """
     shape = catalogue.clean_shape(topology.strip())
     if shape is None:
         raise click.UsageError(f"{quoted(topology)} is not a topology; {catalogue.SHAPE_HELP}")

@@ -28,6 +28,8 @@ def cluster_options(command: Command) -> Command:
 
 def check_one_cluster(cluster: str | None, kubeconfig: str | None, *, required: bool) -> bool:
     """Whether to read a live cluster: one that is named, or the one that a command which needs one runs in."""
+    if "" in (cluster, kubeconfig):
+        raise UnusableInput("--cluster or --kubeconfig is empty; give a file, such as ~/.kube/config")
     if cluster and kubeconfig:
         raise UnusableInput("give --cluster or --kubeconfig, not both")
     if required and not (cluster or kubeconfig or "KUBERNETES_SERVICE_HOST" in os.environ):

@@ -17,7 +17,7 @@ from webhook.core.doctor.facts import DEPLOYMENTS, JOBSET, KUEUE, Controller, Su
 from webhook.core.schema import typed
 from webhook.core.slice_setup import SetupError, Size
 from webhook.core.snapshot import NODES
-from webhook.core.text import quoted
+from webhook.core.text import is_object_name, quoted
 from webhook.core.tree import Json, get
 
 _SOURCES = (NODES, DEPLOYMENTS)
@@ -43,6 +43,8 @@ def _request_and_limit(_: click.Context, parameter: click.Parameter, text: str) 
         raise click.BadParameter(
             f"{quoted(text)}: write a quantity above 0, or REQUEST:LIMIT, such as {parameter.default}"
         )
+    if str(parameter.name).endswith("memory") and least < 2**20:
+        raise click.BadParameter(f"{quoted(text)}: that is under a megabyte; give a unit, as in {parameter.default}")
     if least > most:
         raise click.BadParameter(f"{quoted(text)}: the request is above the limit; write REQUEST:LIMIT")
     return request, limit
@@ -58,12 +60,12 @@ def _size_options(name: str, replicas: int | None, cpu: str, memory: str) -> Cal
     return decorate
 
 
-_name = _checked(slice_setup.is_name, "write up to 63 lower-case letters, digits and hyphens")
+_name = _checked(is_object_name, "write up to 63 lower-case letters, digits and hyphens")
 _image = _checked(
     lambda image: re.fullmatch(r"[\w./:@-]+", image, re.ASCII) and slice_setup.is_pinned(image),
     "write an image with a digest, or a tag other than latest",
 )
-_duration = _checked(re.compile("([0-9]{1,5}[hms]){1,3}").fullmatch, "write a duration such as 60m or 1h30m")
+_duration = _checked(re.compile("(?=.*[1-9])([0-9]{1,5}[hms]){1,3}").fullmatch, "write a duration such as 60m or 1h30m")
 
 
 @click.group()

@@ -93,7 +93,7 @@ def _members(nodes: list[Node], cluster_name: str, nodesets: tuple[str, ...]) ->
 
 def _warnings(layout: Layout, as_yaml: bool) -> Iterator[str]:
     if layout.unlocated:
-        yield f"no location for {_some(layout.unlocated)}, listed under `{UNLOCATED}`; run this again later"
+        yield f"no location for {_some(layout.unlocated)}, listed under `{UNLOCATED}`; a starting VM gets one later"
     if layout.blocks and not as_yaml:
         yield "NVLink domains are only leaf switches, so a job may span two; blocks need Slurm 25.05"
     elif layout.blocks and layout.outside_blocks:

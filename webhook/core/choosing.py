@@ -17,6 +17,7 @@ from webhook.core.tree import get
 
 # `*` can stand for hundreds of shapes. In a longer list, those that no pool has go unremarked.
 _MAX_REMARKED = 8
+_NONE_SUITS = "no node suits the pod's selectors, tolerations and chips"
 
 
 class Choice(Struct):
@@ -130,6 +131,8 @@ def _first_value(
         spots = _find(plan, room, attempt, slices)
         if not spots:
             reason = _why_not(room, attempt, domain_keys(plan, attempt), slices)
+            if reason == _NONE_SUITS and key != names.TOPOLOGY and search.nearest_miss(room, demand, names.NODE_POOL):
+                reason = "no suitable node has it"
             plan.note(key, value, "no room", reason)
             if not chosen:
                 choice.misses.append(f"{choice_text(key, (value,))}: {reason}")
@@ -163,7 +166,7 @@ def _why_not(room: Room, demand: Demand, keys: tuple[str, ...], slices: int) -> 
         shapes = demand.bounds.get(names.TOPOLOGY, ANY_VALUE).only
         if shapes and not any(shape in room.profiles for shape in shapes):
             return "no pool has it"
-        return "no node suits the pod's selectors, tolerations and chips"
+        return _NONE_SUITS
     domain, fit = miss
     pool = (domain.pool or domain).value
     if fit >= demand.pods:

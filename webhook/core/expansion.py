@@ -5,7 +5,6 @@ What the workload itself asks for must fit, or it is denied. What a default adds
 
 from webhook.core import catalogue, names, slicing, topologies
 from webhook.core.ask import Ask, Values
-from webhook.core.kinds import POD
 from webhook.core.nodes import UNREADABLE
 from webhook.core.plan import Plan
 from webhook.core.selectors import ANY_VALUE
@@ -75,9 +74,9 @@ def _only_value(plan: Plan, key: str) -> str | None:
 
 
 def _choose_domains(plan: Plan, domains: tuple[str, ...]) -> None:
-    if plan.workload.kind is POD and plan.need.pods <= 1:
-        if plan.earlier is None:
-            plan.warn(f"{names.ASK_DOMAIN} keeps a Job or group together; it does nothing for a lone Pod")
+    if not (plan.template.slot.job or plan.grouped):
+        if plan.earlier is None and not plan.template.slot.leads:
+            plan.warn(f"{names.ASK_DOMAIN} keeps a Job or group together; it does nothing for pods that are in neither")
         return
     model = _only_value(plan, names.GPU_ACCELERATOR)
     nvlink = catalogue.NVLINK_DOMAINS.get(model or "")

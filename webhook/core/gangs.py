@@ -26,6 +26,10 @@ class _Held(Struct):
     claim: Claim
     chips_on: dict[str, int]
     expires: float
+    used_on: dict[str, int] = {}  # The part of `chips_on` that its own pods have been bound to.
+
+    def spare(self, node: str) -> int:
+        return self.chips_on.get(node, 0) - self.used_on.get(node, 0)
 
 
 class Gangs:
@@ -48,6 +52,8 @@ class Gangs:
             del self._pods[key]
         if before:
             self._count(before, -1)
+        if pod and pod.node and pod.chips and not (before and before.node):
+            self._follow_binding(pod)
         for each in (pod, before):
             held = self._held.get(each.gang, {}).get(each.place) if each else None
             if held and (self._is_met(held.claim) or held.claim.place not in self.places_of(held.claim.gang)):
@@ -96,7 +102,7 @@ class Gangs:
         if held := self._held.get(claim.gang, {}).get(claim.place):
             held.expires = max(held.expires, claim.expires)
             return
-        held = _Held(claim, self.nodes_of(claim), claim.expires)
+        held = _Held(claim, dict(self.nodes_of(claim)), claim.expires)
         self._held.setdefault(claim.gang, {})[claim.place] = held
         for name, chips in held.chips_on.items():
             self._room.take(name, chips)
@@ -119,6 +125,22 @@ class Gangs:
             if held.expires < now and held.claim.place not in self.places_of(held.claim.gang):
                 self.release(held.claim)
         self._lapsed = {key: expires for key, expires in self._lapsed.items() if expires >= now}
+
+    def _follow_binding(self, pod: PodUse) -> None:
+        """The scheduler may pick any host of the place, even one counted for another claim. If so, the two swap."""
+        held = self._held.get(pod.gang, {}).get(pod.place)
+        if held is None:
+            return
+        spare = held.spare(pod.node) >= pod.chips
+        source = None if spare else next((name for name in held.chips_on if held.spare(name) >= pod.chips), None)
+        others = (places.get(pod.place) for places in self._held.values()) if source else ()
+        other = next((each for each in others if each and each.spare(pod.node) >= pod.chips), None)
+        if source and other:
+            for claim, sign in ((held, 1), (other, -1)):
+                tally(claim.chips_on, pod.node, sign * pod.chips)
+                tally(claim.chips_on, source, -sign * pod.chips)
+        if spare or other:
+            tally(held.used_on, pod.node, pod.chips)
 
     def _is_met(self, claim: Claim) -> bool:
         return self._bound.get((claim.gang, claim.place), 0) >= claim.pods

@@ -24,7 +24,6 @@ _QUANTITY = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,3})?)(m|[kMGT]|[KMGT]i|)")
 _THOUSANDTHS = {"m": 1, "": 1000, **{unit: 1000 * 1000**power for power, unit in enumerate("kMGT", 1)}}
 _THOUSANDTHS |= {f"{unit}i": 1000 * 1024**power for power, unit in enumerate("KMGT", 1)}
 
-is_name = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?").fullmatch
 
 # The fields of the manifest that are read here.
 ManifestFields = typed(

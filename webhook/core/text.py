@@ -8,6 +8,7 @@ NAME_PATTERN = r"[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?"
 _DNS_LABEL = r"[a-z0-9]([a-z0-9-]*[a-z0-9])?"
 KEY_PATTERN = rf"({_DNS_LABEL}(\.{_DNS_LABEL})*/)?{NAME_PATTERN}"
 
+is_object_name = re.compile(rf"(?!.{{64}}){_DNS_LABEL}").fullmatch
 is_label_value = re.compile(NAME_PATTERN).fullmatch
 _is_key = re.compile(KEY_PATTERN).fullmatch
 _MAX_PREFIX = 253

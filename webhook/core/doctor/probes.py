@@ -12,7 +12,7 @@ from webhook.core.names import CONFIGURATION
 from webhook.core.snapshot import Store
 from webhook.core.tree import Json, get
 
-INSTALL = "kubectl apply --server-side -f manifests/install.yaml"
+INSTALL = "install it as docs/install.md says"
 LOOK_AT_PODS = "kubectl get pods -A -l app.kubernetes.io/name=toporoute"
 _ELSEWHERE = "choose another with --namespace"
 
@@ -25,13 +25,16 @@ _TERMS = (*_POD, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDur
 _FAILED_CALL = re.compile(r'failed calling webhook "([^"]+)"')
 _OUR_DENIAL = re.compile(r'admission webhook "[^"]+\.toporoute\.dev" denied')
 _WARDEN_DENIAL = "tpu-accelerator-topology-constraints"
-# Words in the API server's error, and what they mean.
+# Words in the API server's error, and what they mean. The URL that it quotes ends in `?timeout=`.
 _CAUSES = (
     (
         "x509|certificate",
         "the API server does not trust the webhook; see the certificate findings, and the webhook's log",
     ),
-    ("deadline exceeded|[Tt]imeout", "let the control plane reach the webhook's port (10250 by default) on the nodes"),
+    (
+        "deadline exceeded|[Tt]imeout(?!=)",
+        "let the control plane reach the webhook's port (10250 by default) on the nodes",
+    ),
 )
 
 
@@ -61,6 +64,11 @@ def routing(survey: Survey, answers: Answers) -> Iterator[Finding]:
     answer, namespace = answers.plain, answers.namespace
     if isinstance(answer, Refusal):
         yield _refused(answer, namespace)
+    elif isinstance(answers.tpu, Refusal) and names.POLICY_LABEL in answers.tpu.message:
+        yield failed(
+            f"accelerator workloads are refused in namespace {namespace}: {answers.tpu.message}",
+            f"compare its label {names.POLICY_LABEL} with `kubectl get routingpolicies`",
+        )
     elif _routed_to(answer, _ZONE, _ZONES):
         yield ok(f"an annotated Job came back patched from a dry run in namespace {namespace}")
     elif namespace in _excluded(survey):
@@ -68,7 +76,7 @@ def routing(survey: Survey, answers: Answers) -> Iterator[Finding]:
     else:
         yield failed(
             f"an annotated Job came back unpatched from a dry run in namespace {namespace}",
-            f"if toporoute is not installed, `{INSTALL}`. Otherwise it excludes this namespace, "
+            f"if toporoute is not installed, {INSTALL}. Otherwise it excludes this namespace, "
             f"or is down with failurePolicy Ignore: `{LOOK_AT_PODS}`",
         )
 
