@@ -1,10 +1,12 @@
 import base64
 import json
+import subprocess
+import sys
 
 import pytest
 
-from sandbox.workloads import ask, pod, pod_spec
-from tests.offline import review_of
+from sandbox.workloads import ask, jobset, pod, pod_spec
+from tests.offline import requiring, review_of
 from webhook.server.admission import Admission, BadReview
 
 ANNOTATED = pod("p", pod_spec("2x2"), ask(topology="4x4"))
@@ -62,3 +64,33 @@ def test_the_log_line_is_one_json_object_without_env_values():
     (line,) = Admission(None, False).answer("mutate", review_of(workload)).log.splitlines()
     assert {"kind": "Pod", "name": "a\nb-", "outcome": "denied"}.items() <= json.loads(line).items()
     assert b"hunter2" not in line
+
+
+def repeated(spec, templates, annotations):
+    workload = jobset("j", spec, 1, annotations)
+    workload["spec"]["replicatedJobs"] *= templates
+    return workload
+
+
+MANY_TERMS = requiring(*[[(f"key-{index}", "Exists")] for index in range(64)])
+ANY_TOPOLOGY = ask(topology="*")
+PAST_A_LIMIT = {
+    "over 256 templates": repeated({}, 257, ANY_TOPOLOGY),
+    "over 128 keys": pod("p", pod_spec("2x2", selector={f"k{n}": "v" for n in range(200_000)}), ANY_TOPOLOGY),
+    "over 64 terms": pod("p", pod_spec("2x2", affinity=requiring(*[[("k", "Exists")]] * 65)), ANY_TOPOLOGY),
+    "come to over 512 KiB": pod(
+        "p", pod_spec("2x2", affinity=requiring([("k", "In", *["v"] * 500_000)])), ANY_TOPOLOGY
+    ),
+    "over 512 KiB; use fewer": repeated(pod_spec("2x2x1", accelerator="tpu7x", affinity=MANY_TERMS), 100, ANY_TOPOLOGY),
+}
+
+
+@pytest.mark.parametrize("expected", PAST_A_LIMIT)
+def test_a_review_past_a_limit_is_denied_under_a_cap_on_memory_and_time(expected):
+    script = (
+        "import sys; from webhook.server.admission import Admission;"
+        "print(Admission(None, False).answer('mutate', sys.stdin.buffer.read()).body)"
+    )
+    command = ["bash", "-c", 'ulimit -v 1000000 -t 10; exec "$@"', "-", sys.executable, "-c", script]
+    printed = subprocess.run(command, input=review_of(PAST_A_LIMIT[expected]), capture_output=True, check=True).stdout
+    assert expected.encode() in printed

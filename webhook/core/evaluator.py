@@ -13,7 +13,7 @@ from webhook.core.policy import Policy
 from webhook.core.routing import narrow_only, route
 from webhook.core.snapshot import Snapshot
 from webhook.core.tree import EMPTY, Json, diff, get, updated
-from webhook.core.workload import MAX_TEMPLATES, POD_OF_JOB, UnreadableError, Workload, template_paths
+from webhook.core.workload import POD_OF_JOB, UnreadableError, Workload, check_limits
 
 NO_CLUSTER = Snapshot()
 
@@ -23,8 +23,7 @@ def evaluate(workload: Workload, policy: Policy | None = None, snapshot: Snapsho
     try:
         if workload.unreadable:
             raise UnreadableError(workload.unreadable)
-        if len(template_paths(workload.kind, workload.object)) > MAX_TEMPLATES:
-            raise UnreadableError(f"it has over {MAX_TEMPLATES} templates")
+        check_limits(workload.kind, workload.object)
         document = workload.object
         if workload.purpose != "validate":
             document = _mutated(workload, policy, snapshot, decision)

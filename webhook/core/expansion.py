@@ -20,6 +20,8 @@ def expand(plan: Plan, defaults: Ask) -> None:
     if ask.constraints is not None:
         for key, values in ask.constraints.items():
             _constrain(plan, key, values)
+        if plan.terms and plan.lists:
+            _check_together(plan)
     elif defaults.constraints:
         said = {
             *plan.template.selector,
@@ -57,13 +59,16 @@ def _constrain(plan: Plan, key: str, values: Values) -> None:
         values = tuple(dict.fromkeys((baseline, *values)))
     if kept := topologies.without_excluded(plan, key, values, names.ASK_CONSTRAINTS):
         plan.lists[key] = kept
-        if plan.terms and not any(
-            all(any(map(route.get(each, ANY_VALUE).admits, listed)) for each, listed in plan.lists.items())
-            for route in plan.own_routes()
-        ):
-            plan.deny(
-                f"{names.ASK_CONSTRAINTS}: no term of the pod's own affinity allows {key} with the other constraints"
-            )
+
+
+def _check_together(plan: Plan) -> None:
+    """Each list may suit some term of the pod's affinity, and still no one term suit them all."""
+    for route in plan.own_routes():
+        if all(any(map(route.get(key, ANY_VALUE).admits, values)) for key, values in plan.lists.items()):
+            return
+    plan.deny(
+        f"{names.ASK_CONSTRAINTS}: no term of the pod's own affinity allows them all; remove a term or a constraint"
+    )
 
 
 def _only_value(plan: Plan, key: str) -> str | None:

@@ -25,6 +25,7 @@ class Plan(Struct):
     queued: bool
     need: Group  # Of the whole Job or group. Its `pods` is 0 if that is unknown.
     grouped: bool
+    term_routes: list[dict[str, selectors.Bounds]] = []  # What each of `terms` allows.
 
     # The expansion.
     lists: dict[str, Values] = {}  # The choices for each node label, the topology first.
@@ -54,6 +55,10 @@ class Plan(Struct):
     place: str = ""
     summary: str = ""
     win: str = "list"
+
+    def __post_init__(self) -> None:
+        if self.terms:
+            self.term_routes = selectors.routes({}, self.terms)
 
     def deny(self, message: str) -> None:
         self.decision.faults.append(f"{self.template.name}: {message}")

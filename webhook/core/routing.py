@@ -11,9 +11,18 @@ from webhook.core.plan import Plan
 from webhook.core.policy import Policy
 from webhook.core.snapshot import Snapshot
 from webhook.core.tree import EMPTY, Json, Path, get, put, updated
-from webhook.core.workload import POD_OF_JOB, Template, UnreadableError, Workload, read_templates, template_paths
+from webhook.core.workload import (
+    POD_OF_JOB,
+    Template,
+    UnreadableError,
+    Workload,
+    read_templates,
+    template_paths,
+    with_affinity_size,
+)
 
 _MAX_SUMMARY = 1000
+_MAX_FAULTS = 64  # Nobody reads further.
 
 
 def narrow_only(workload: Workload, policy: Policy, snapshot: Snapshot, decision: Decision) -> Json:
@@ -36,8 +45,10 @@ def route(workload: Workload, policy: Policy | None, snapshot: Snapshot, decisio
     addressed = [each for each in templates if outer is not NO_ASK and _is_addressed(each)] or templates
     addressed_paths = {each.path for each in addressed}
     summaries: dict[str, list[str]] = {}
-    dynamic = False
+    dynamic, size = False, 0
     for template in templates:
+        if len(decision.faults) > _MAX_FAULTS:
+            break
         ask = outer if template.path in addressed_paths else NO_ASK
         inner = [template.root, template.pod] if template.slot.job else [template.pod]
         for level in inner if template.path else inner[1:]:
@@ -58,6 +69,7 @@ def route(workload: Workload, policy: Policy | None, snapshot: Snapshot, decisio
             decision.faults.append(f"{template.name}: {error}")
             continue
         if root is not None:
+            size = with_affinity_size(size, get(root, edits.affinity_path(template.slot.job)))
             document = put(document, template.path, root)
             summaries.setdefault(plan.summary, []).append(template.name.removeprefix("template "))
             decision.wins.append(plan.win)

@@ -5,7 +5,7 @@ from webhook.core.ask import ANY_LARGER, Values
 from webhook.core.catalogue import chips_in, clean_shape, holds
 from webhook.core.kinds import JOB
 from webhook.core.plan import Plan
-from webhook.core.selectors import ANY_VALUE, one_value_in, routes
+from webhook.core.selectors import ANY_VALUE, one_value_in
 from webhook.core.text import piped, quoted
 from webhook.core.tree import get
 
@@ -68,7 +68,7 @@ def without_excluded(plan: Plan, key: str, values: Values, annotation: str) -> V
     """The values that the pod's own affinity allows. To allow none is a contradiction."""
     if not plan.terms or one_value_in(key, plan.terms) == values[0]:
         return values
-    allowed = [route.get(key, ANY_VALUE) for route in routes({}, plan.terms)]
+    allowed = [route.get(key, ANY_VALUE) for route in plan.term_routes]
     kept = tuple(value for value in values if any(bounds.admits(value) for bounds in allowed))
     for value in values:
         if value not in kept:

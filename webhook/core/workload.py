@@ -15,7 +15,9 @@ from webhook.core.tree import EMPTY, Json, Path, get
 
 MAX_TEMPLATES = 256
 MAX_TERMS = 64
-MAX_EXPRESSIONS = 4096  # In one required node affinity.
+MAX_SELECTOR_KEYS = 128
+# Of all a workload's affinities together, as they come and as they are left. Each term repeats every list.
+MAX_AFFINITY_BYTES = 512 << 10
 
 POD_OF_JOB = ("spec", "template")
 _ACCOUNT = "system:serviceaccount:"
@@ -97,9 +99,31 @@ def required_terms(affinity: Json | None) -> list[Json]:
     except msgspec.ValidationError as error:
         raise UnreadableError(str(error).replace("$", "affinity")) from error
     terms: list[Json] = get(affinity, selectors.NODE_TERMS) or []
-    if len(terms) > MAX_TERMS or sum(len(term.get("matchExpressions") or ()) for term in terms) > MAX_EXPRESSIONS:
-        raise UnreadableError(f"its node affinity has over {MAX_TERMS} terms or {MAX_EXPRESSIONS} expressions")
+    if len(terms) > MAX_TERMS:
+        raise UnreadableError(f"its node affinity has over {MAX_TERMS} terms; use fewer")
     return terms
+
+
+def check_limits(kind: Kind, document: Json) -> None:
+    paths = template_paths(kind, document)
+    if len(paths) > MAX_TEMPLATES:
+        raise UnreadableError(f"it has over {MAX_TEMPLATES} templates; split it")
+    size = 0
+    for slot, path, _ in paths:
+        spec = get(document, (*path, *POD_OF_JOB, "spec") if slot.job else (*path, "spec")) or EMPTY
+        if len(spec.get("nodeSelector") or EMPTY) > MAX_SELECTOR_KEYS:
+            raise UnreadableError(f"a nodeSelector has over {MAX_SELECTOR_KEYS} keys; use fewer")
+        size = with_affinity_size(size, spec.get("affinity"))
+
+
+def with_affinity_size(size: int, affinity: Json | None) -> int:
+    """A running total, which may not pass the limit."""
+    size += len(msgspec.json.encode(affinity)) if affinity else 0
+    if size > MAX_AFFINITY_BYTES:
+        raise UnreadableError(
+            f"its affinities come to over {MAX_AFFINITY_BYTES >> 10} KiB; use fewer terms or shorter lists"
+        )
+    return size
 
 
 def template_paths(kind: Kind, document: Json) -> list[tuple[Slot, Path, int]]:
