@@ -102,7 +102,7 @@ def p521_pair():
     ("files", "complaint"),
     [
         ({"tls.crt": b""}, "tls.crt is not a PEM certificate"),
-        ({"tls.key": b"-----BEGIN PRIVATE KEY-----\nAAAA"}, "tls.key is not an unencrypted PEM key"),
+        ({"tls.key": b"-----BEGIN NONSENSE-----\nAAAA"}, "tls.key is not an unencrypted PEM key"),
         ({"tls.key": renewed({}, NAMES, NOW)["tls.key"]}, "tls.key is not the key of tls.crt"),
         ({"tls.key": None}, "Provide both tls.crt and tls.key"),
         (renewed({}, NAMES, after(-100)), "tls.crt expired on"),

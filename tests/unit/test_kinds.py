@@ -231,3 +231,19 @@ def test_a_queued_cronjobs_job_falls_back_under_warden():
     )
     made = put(job("now", {}, 1) | cron["spec"]["jobTemplate"], ("metadata", "ownerReferences"), owned_by(cron))
     assert listed(admit(made, cluster_of(POOLS, busy=["a-0"], warden=True))) == ["4x4"]
+
+
+def test_kueue_is_asked_for_a_sub_slice_for_each_ray_replica():
+    (kind,) = (each for each in KINDS if each.name == "RayCluster")
+    group = {"replicas": 3, "numOfHosts": 2, "template": {"spec": pod_spec("2x4")}}
+    workload = minimal(kind, ask(dynamic_slicing="true")) | {"spec": {"workerGroupSpecs": [group]}}
+    written = admit(workload)["spec"]["workerGroupSpecs"][0]["template"]["metadata"]["annotations"]
+    assert (written[names.KUEUE_SLICE_SIZE], names.KUEUE_REQUIRED in written) == ("2", False)
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_kueue_is_not_asked_to_place_a_leader_apart_from_its_workers(grouped):
+    template = {"metadata": {"annotations": {names.KUEUE_GROUP: "g"} if grouped else {}}, "spec": pod_spec("2x4")}
+    workload = leader_worker_set("l", {}, 2, ask(dynamic_slicing="true"), labels=QUEUED)
+    workload["spec"]["leaderWorkerTemplate"] |= {"leaderTemplate": template, "workerTemplate": template}
+    assert (names.KUEUE_REQUIRED in annotations_of(admit(workload))) == grouped

@@ -385,3 +385,8 @@ def test_a_pod_bound_to_the_host_counted_for_another_does_not_free_a_host():
     first["spec"]["nodeName"] = "solo-1"
     feed(store, first)
     assert selector_of(submit("z"))[TOPOLOGY] == "2x4"
+
+
+def test_a_count_too_large_for_kubernetes_is_left_for_the_api_server_to_refuse():
+    workload = jobset("j", pod_spec("2x4"), None, LIST | ask(resize="true"), replicas=2**63)
+    assert decide(workload, cluster_of(POOLS)).wins == ["waiting"]

@@ -6,8 +6,9 @@ import sys
 import pytest
 
 from sandbox.workloads import ask, jobset, pod, pod_spec
-from tests.offline import requiring, review_of
+from tests.offline import decide, policy_of, requiring, review_of
 from webhook.server.admission import Admission, BadReview
+from webhook.server.review import encode_response, reply
 
 ANNOTATED = pod("p", pod_spec("2x2"), ask(topology="4x4"))
 
@@ -94,3 +95,12 @@ def test_a_review_past_a_limit_is_denied_under_a_cap_on_memory_and_time(expected
     command = ["bash", "-c", 'ulimit -v 1000000 -t 10; exec "$@"', "-", sys.executable, "-c", script]
     printed = subprocess.run(command, input=review_of(PAST_A_LIMIT[expected]), capture_output=True, check=True).stdout
     assert expected.encode() in printed
+
+
+@pytest.mark.parametrize("action", ["Audit", "Warn"])
+def test_a_tolerated_violation_is_an_audit_annotation_and_only_under_warn_a_warning(action):
+    policy = policy_of(action, allowedTopologies=["2x2"])
+    decision = decide(pod("p", pod_spec("4x4")), None, policy, purpose="validate")
+    response = json.loads(reply("u", encode_response(decision, policy)))["response"]
+    assert (response["allowed"], "warnings" in response) == (True, action == "Warn")
+    assert "rule allowedTopologies" in response["auditAnnotations"]["violations"]

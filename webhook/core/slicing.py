@@ -6,6 +6,7 @@ from webhook.core.kinds import JOBSET
 from webhook.core.plan import Plan
 from webhook.core.text import brief
 from webhook.core.tree import get
+from webhook.core.workload import template_paths
 
 _MAIN_REQUESTS = (names.KUEUE_REQUIRED, names.KUEUE_PREFERRED, names.KUEUE_UNCONSTRAINED)
 _REQUESTS = (*_MAIN_REQUESTS, names.KUEUE_SLICE_LEVEL, names.KUEUE_SLICE_LEVELS)
@@ -80,13 +81,24 @@ def _switch_to_annotations(plan: Plan, own: str) -> None:
 
 def _request_sub_slice(plan: Plan, own: str) -> None:
     level = names.sub_slice_label(own)
-    template = plan.template
-    if _inherit_request(plan):
+    if _inherit_request(plan) or _has_separate_leader(plan):
         return
-    if template.copies > 1 and template.slot.job:
+    if plan.template.copies > 1 and _pod_set_spans_slices(plan):
         _request(plan, (level,), {names.KUEUE_SLICE_LEVEL: level, names.KUEUE_SLICE_SIZE: str(plan.hosts)})
     else:
         _request(plan, (level,), {names.KUEUE_REQUIRED: level})
+
+
+def _pod_set_spans_slices(plan: Plan) -> bool:
+    """Kueue counts all replicas of a Job or Ray group as one pod set, but admits groups with a leader one by one."""
+    slot = plan.template.slot
+    return slot.job or (slot.size is not None and not any(each.leads for each in plan.workload.kind.slots))
+
+
+def _has_separate_leader(plan: Plan) -> bool:
+    """Then leader and workers are two pod sets, and a request on each could be met in two different slices."""
+    present = any(slot.leads for slot, _, _ in template_paths(plan.workload.kind, plan.workload.object))
+    return present and names.KUEUE_GROUP not in plan.template.annotations
 
 
 def _request_partitions(plan: Plan, own: str) -> None:
@@ -99,7 +111,9 @@ def _request_partitions(plan: Plan, own: str) -> None:
         # Only a JobSet's Jobs can wait for Kueue to supply the topology that Warden demands.
         plan.pod_annotations[names.SKIP_WARDEN] = "true"
     request: dict[str, str | None] = {names.KUEUE_PREFERRED: None, names.KUEUE_UNCONSTRAINED: None}
-    if plan.template.slot.job:
+    if _inherit_request(plan) or _has_separate_leader(plan):
+        return
+    if _pod_set_spans_slices(plan):
         size = str(plan.hosts // max(1, cubes))
         request |= {names.KUEUE_REQUIRED: names.BLOCK, names.KUEUE_SLICE_LEVEL: level, names.KUEUE_SLICE_SIZE: size}
         _request(plan, (names.BLOCK, level), request | {names.KUEUE_SLICE_LEVELS: None})

@@ -198,12 +198,17 @@ def _job_pods(job: Json) -> int | None:
     parallelism, completions = spec.get("parallelism"), spec.get("completions")
     if type(parallelism) is not int:
         return None
-    return max(0, min(parallelism, completions) if type(completions) is int else parallelism)
+    return _clamped(min(parallelism, completions) if type(completions) is int else parallelism)
 
 
 def _count(document: Json, path: str | None, index: int, default: int = 1) -> int:
     value = path and _field(document, path, index)
-    return max(0, value) if type(value) is int else default
+    return _clamped(value) if type(value) is int else default
+
+
+def _clamped(count: int) -> int:
+    """The API server refuses a count outside this range, but only after we have seen it."""
+    return min(max(0, count), 2**31 - 1)
 
 
 def _field(document: Json, path: str, index: int) -> Any:
