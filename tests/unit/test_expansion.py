@@ -5,6 +5,7 @@ from tests.offline import (
     QUEUED,
     SPOT,
     admit,
+    affinity_of,
     annotations_of,
     decide,
     denial,
@@ -19,6 +20,7 @@ from tests.offline import (
 )
 from webhook.core import names
 from webhook.core.names import TOPOLOGY
+from webhook.core.selectors import REQUIRED
 
 V5P = "tpu-v5p-slice"
 
@@ -270,4 +272,16 @@ def test_tpu7x_gets_the_slice_controllers_own_values(shape, pods, level, size):
         names.KUEUE_SLICE_SIZE: size,
     }
     assert any("4x8x8 is dropped" in warning for warning in decide(workload).warnings)
+    assert decide(result).patch == []
+
+
+def test_doubling_a_term_does_not_mix_it_with_the_next():
+    affinity = requiring([("n", "Gt", "1")])
+    affinity["nodeAffinity"][REQUIRED]["nodeSelectorTerms"].append({"future": None})
+    result = admit(pod("p", pod_spec("2x2", affinity=affinity), ask(node_constraints="zone=a|~")))
+    assert [list(term) for term in affinity_of(result, "nodeAffinity", REQUIRED, "nodeSelectorTerms")] == [
+        ["matchExpressions"],
+        ["matchExpressions"],
+        ["future"],
+    ]
     assert decide(result).patch == []

@@ -84,7 +84,8 @@ def _diff_maps(before: Json, after: Json, pointer: str, operations: list[Json]) 
 def _diff_values(old: Any, new: Any, pointer: str, operations: list[Json]) -> None:
     if type(old) is dict and type(new) is dict:
         _diff_maps(old, new, pointer, operations)
-    elif type(old) is list and type(new) is list and len(old) <= len(new):
+    elif type(old) is list and type(new) is list and (len(old) == len(new) or old == new[: len(old)]):
+        # Only then do equal positions hold the same item. No list that changes length is decoded in part.
         for index, item in enumerate(old):
             if new[index] is not item:
                 _diff_values(item, new[index], f"{pointer}/{index}", operations)
