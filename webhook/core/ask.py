@@ -65,14 +65,17 @@ def annotation_text(value: object) -> str:
     return "" if value is None else str(value).lower()
 
 
-def parse_ask(annotations: Json | None) -> Ask:
-    if not annotations:
-        return NO_ASK
-    ours = [
+def users_annotations(annotations: Json) -> list[tuple[str, str]]:
+    """Those under our prefix that toporoute did not write itself, as text."""
+    return [
         (key, annotation_text(value))
         for key, value in annotations.items()
         if key.startswith(names.PREFIX) and key not in _WRITTEN_BY_US
     ]
+
+
+def parse_ask(annotations: Json | None) -> Ask:
+    ours = users_annotations(annotations) if annotations else None
     if not ours:
         return NO_ASK
     faults: list[str] = []

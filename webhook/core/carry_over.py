@@ -3,7 +3,7 @@
 from webhook.core import edit as edits
 from webhook.core import names
 from webhook.core.affinity import NO_ADDITIONS, with_additions, without_additions
-from webhook.core.ask import annotation_text
+from webhook.core.ask import users_annotations
 from webhook.core.decision import Decision
 from webhook.core.edit import ANNOTATIONS, Edit
 from webhook.core.kinds import Kind
@@ -38,12 +38,7 @@ def scheduling_differs(kind: Kind, new: Json, old: Json) -> bool:
 
 def _asks(kind: Kind, document: Json) -> list[dict[str, str]]:
     levels = [document, *(level for each in read_templates(kind, document) for level in (each.root, each.pod))]
-    found = [get(level, ANNOTATIONS) or EMPTY for level in levels]
-    ours = (names.DECISION, names.APPLIED, names.PLACE)
-    return [
-        {key: annotation_text(value) for key, value in each.items() if key.startswith(names.PREFIX) and key not in ours}
-        for each in found
-    ]
+    return [dict(users_annotations(get(level, ANNOTATIONS) or EMPTY)) for level in levels]
 
 
 def _scheduling(kind: Kind, document: Json) -> list[object]:

@@ -48,7 +48,7 @@ class Edit(Struct, omit_defaults=True, rename="camel"):
     def maps(self, job: bool) -> list[tuple[Path, Changes]]:
         pod = POD_OF_JOB if job else ()
         return [
-            ((*pod, "spec", "nodeSelector"), self.selector),
+            (selector_path(job), self.selector),
             ((*pod, *ANNOTATIONS), self.pod_annotations),
             (ANNOTATIONS, self.annotations),
             (("spec",), self.counts),
@@ -72,6 +72,10 @@ def marks(job: bool) -> list[tuple[Path, tuple[str, ...]]]:
         ((*pod, *ANNOTATIONS), (names.PLACE,)),
         ((*pod, *LABELS), (names.GANG_LABEL, names.TIER_LABEL)),
     ]
+
+
+def selector_path(job: bool) -> Path:
+    return (*POD_OF_JOB, "spec", "nodeSelector") if job else ("spec", "nodeSelector")
 
 
 def affinity_path(job: bool) -> Path:

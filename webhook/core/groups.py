@@ -46,8 +46,12 @@ def gang_id(workload: Workload, grouped: bool, earlier: str = "") -> str:
     if grouped and (kind := group_kind(workload.object)):
         return digest(workload.namespace, *map(metadata["labels"].get, kind.group_labels))
     if name := metadata.get("name"):
-        return digest(workload.namespace, workload.kind.name, name)
+        return named_gang_id(workload.namespace, workload.kind, name)
     return earlier or digest(workload.namespace, metadata.get("generateName"), workload.nonce)
+
+
+def named_gang_id(namespace: str, kind: Kind, name: object) -> str:
+    return digest(namespace, kind.name, name)
 
 
 def digest(*parts: object) -> str:

@@ -4,9 +4,9 @@ from webhook.core import catalogue, choosing, names, search, slicing, waiting
 from webhook.core.ask import Values
 from webhook.core.choosing import Choice, choose
 from webhook.core.decision import Verdict
-from webhook.core.edit import format_place, parse_place
+from webhook.core.edit import Group, format_place, parse_place
 from webhook.core.gangs import Claim, Gangs
-from webhook.core.groups import digest, gang_id
+from webhook.core.groups import digest, gang_id, named_gang_id
 from webhook.core.kinds import JOB, Role
 from webhook.core.plan import Plan, lists_text
 from webhook.core.room import Room
@@ -36,12 +36,12 @@ def resize(plan: Plan) -> None:
             # Claimed in its Jobs' names, or JobSets sized at the same moment would all count on this room.
             prefix = f"{name}-{get(workload.object, (*template.path[:-1], 'name'))}"
             for index, spot in enumerate(each for each in choice.spots if each.domain):
-                job = digest(workload.namespace, JOB.name, f"{prefix}-{index}")
+                job = named_gang_id(workload.namespace, JOB, f"{prefix}-{index}")
                 plan.decision.claims.append(_claim(plan, room, job, choice, spot))
     assert shape is not None
     plan.own = shape
     plan.counts = dict.fromkeys(("parallelism", "completions"), plan.hosts)
-    plan.need = type(plan.need)(plan.need.resource, plan.need.chips, plan.hosts)
+    plan.need = Group(plan.need.resource, plan.need.chips, plan.hosts)
     if plan.dynamic and plan.family and plan.family.partitions:
         del plan.lists[names.TOPOLOGY]
     else:

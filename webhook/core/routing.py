@@ -84,7 +84,7 @@ def as_written(workload: Workload) -> tuple[Json, dict[Path, Edit], dict[Path, d
     for slot, path, _ in template_paths(workload.kind, document):
         root = get(document, path)
         if edit := edits.stored_edit(root):
-            selector_path = edit.maps(slot.job)[0][0]
+            selector_path = edits.selector_path(slot.job)
             selector = get(root, selector_path) or EMPTY
             found = {key: value for key, value in edit.settled.items() if selector.get(key) == value}
             if edit.queued:
@@ -108,7 +108,7 @@ def without_pool_exclusivity(document: Json, decision: Decision) -> Json:
 
 def _with_filled_selector(workload: Workload, document: Json, template: Template, edit: Edit) -> tuple[Json, Template]:
     """When the annotation goes, a selector that we filled in stays: its owner may just have written the same."""
-    path = (*template.path, *edit.maps(template.slot.job)[0][0])
+    path = (*template.path, *edits.selector_path(template.slot.job))
     current = get(workload.object, path) or EMPTY
     document = updated(
         document, path, {key: current.get(key) for key, (was, _) in edit.selector.items() if was is None}
