@@ -1,0 +1,141 @@
+"""Seeded workloads of every kind, and all that is answered for each with no cluster state."""
+
+import copy
+import hashlib
+import json
+import random
+from pathlib import Path
+
+import yaml
+
+from sandbox.workloads import ask, deployment, job, jobset, leader_worker_set, pod, pod_spec
+from tests.offline import QUEUED, SPOT, decide, job_from, patched, pod_from, policy_of, requiring, template_of
+from webhook.core import names
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+LWS = "leaderworkerset.sigs.k8s.io/"
+# Accelerator, own shape, pods, chips in each, and lists to try.
+HARDWARE = [
+    ("tpu-v6e-slice", "2x4", 2, 4, ["2x4|4x4", "4x4|4x8", "*", "2x4", "4x4|2x4", "3x3", "2x2"]),
+    ("tpu-v6e-slice", "2x2", 1, 4, ["2x2|2x4", "*", "4x4", "1x1"]),
+    ("tpu-v6e-slice", "2x4", 1, 8, ["*", "2x4|4x4"]),
+    ("tpu-v5-lite-podslice", "4x4", 4, 4, ["4x4|*", "4x8|4x4", "2x4"]),
+    ("tpu-v5p-slice", "2x2x2", 2, 4, ["*", "2x2x2|2x2x4"]),
+    ("tpu7x", "4x4x4", 16, 4, ["4x4x4", "4x4x8|*"]),
+    ("tpu9", "2x6", 3, 4, ["6x6"]),
+    (None, "2x4", 2, 4, ["2x4|4x4", "*"]),
+    ("nvidia-gb200", None, 2, 4, []),
+    ("nvidia-gb200", None, 19, 4, []),
+    (None, None, 2, 0, []),
+]
+CONSTRAINTS = [f"{SPOT}=true|~", f"{names.NODE_POOL}=a|b", "zone=a|b, team=x", "zone=c"]
+POLICIES = [
+    {"defaults": {"topology": "*", "nodeConstraints": f"{SPOT}=true|~"}},
+    {"defaults": {"topology": "2x4|4x4", "dynamicSlicing": "true"}},
+    {"allowedTopologies": ["2x4", "4x4"], "maxOversize": 2},
+    {"excludeNodePools": ["a"], "requiredNodeLabels": {"team": ["x"]}},
+    {"allowedAccelerators": ["tpu-v6e-slice"], "maxChips": 16, "requireQueue": True},
+    {"action": "Warn", "defaults": {"topology": "*"}, "maxOversize": 1},
+]
+
+
+def _spec(pick, accelerator, shape, chips):
+    resource = names.TPU if shape else "nvidia.com/gpu"
+    spec = pod_spec(pick([shape, shape, shape, None]), accelerator=accelerator, chips=chips, resource=resource)
+    extras = [
+        {"affinity": requiring([("zone", "NotIn", "c")])},
+        {"affinity": requiring([("zone", "In", "a")], [("zone", "In", "b")])},
+        {"affinity": requiring([(names.TOPOLOGY, "In", shape or "2x4")])},
+        {"priorityClassName": "high"},
+        {"nodeName": "n"},
+        {"nodeSelector": spec["nodeSelector"] | {names.PLACEMENT_POLICY: "p"}},
+    ]
+    return spec | pick([*extras, *[{}] * 10])
+
+
+def _ray(name, spec, pods, annotations, **metadata):
+    groups = [{"groupName": "w", "replicas": 2, "numOfHosts": pods, "template": {"spec": spec}}]
+    head = {"template": {"spec": pod_spec(accelerator=None, chips=0)}}
+    fields = {"apiVersion": "ray.io/v1", "kind": "RayCluster"}
+    return pod(name, {"headGroupSpec": head, "workerGroupSpecs": groups}, annotations, **metadata) | fields
+
+
+def _cron(name, spec, pods, annotations, **metadata):
+    template = {"jobTemplate": {"spec": job("", spec, pods)["spec"]}}
+    return pod(name, template, annotations, **metadata) | {"apiVersion": "batch/v1", "kind": "CronJob"}
+
+
+def generated(seed):
+    """A workload, a policy or None, and whether Warden is there."""
+    pick = random.Random(seed).choice
+    accelerator, shape, pods, chips, lists = pick(HARDWARE)
+    annotations = (
+        pick([{}, *(ask(topology=each) for each in lists * 2)])
+        | pick([{}] * 5 + [ask(node_constraints=each) for each in CONSTRAINTS])
+        | pick([{}] * 9 + [ask(dynamic_slicing=each) for each in ("true", "false", "auto")])
+        | pick([{}] * 7 + [ask(resize="true")])
+        | pick([{}] * (12 if shape else 1) + [ask(domain="subblock"), ask(domain="subblock|block")])
+        | pick([{}] * 6 + [{names.EXCLUSIVE: names.NODE_POOL}])
+    )
+    builders = [
+        lambda name, spec, _, *rest, **more: pod(name, spec, *rest, **more),
+        *(job, job, jobset, deployment, leader_worker_set, _ray, _cron),
+        lambda *args, **more: jobset(*args, replicas=3, **more),
+    ]
+    spec, metadata = _spec(pick, accelerator, shape, chips), pick([{}, {}, {}, {"labels": QUEUED}])
+    workload = pick(builders)("w", spec, pick([pods] * 9 + [3]), annotations, **metadata)
+    if workload["kind"] in ("Job", "JobSet"):
+        workload["spec"] |= pick([{}] * 5 + [{"suspend": True}])
+        template_of(workload).update(pick([{}] * 5 + [{"metadata": {"annotations": {names.SLICE_TOPOLOGY: shape}}}]))
+    if workload["kind"] == "LeaderWorkerSet":
+        leaders = [spec, pod_spec(shape, accelerator=accelerator, chips=0), pod_spec(accelerator=None, chips=0)]
+        workload["spec"]["leaderWorkerTemplate"] |= pick([{}, {}, *({"leaderTemplate": {"spec": s}} for s in leaders)])
+    rules = pick([None] * 8 + POLICIES)
+    return json.loads(json.dumps(workload)), rules and policy_of(**rules), pick([False, True])
+
+
+def examples():
+    documents = [each for path in sorted(EXAMPLES.glob("*.yaml")) for each in yaml.safe_load_all(path.read_text())]
+    return [each for each in documents if each["kind"] in ("Pod", "Job", "JobSet")]
+
+
+def _children(parent):
+    spec = parent["spec"]
+    match parent["kind"]:
+        case "JobSet":
+            return [job_from(parent)]
+        case "CronJob":
+            made = job("made", {}, 1) | copy.deepcopy(spec["jobTemplate"])
+            made["metadata"] |= pod_from(parent, "made", template={"spec": {}})["metadata"]
+            return [made]
+        case "LeaderWorkerSet":
+            templates = [value for key, value in spec["leaderWorkerTemplate"].items() if key.endswith("Template")]
+            labels = {f"{LWS}name": "w", f"{LWS}group-index": "0"}
+            return [pod_from(parent, labels=labels, template=each) for each in templates]
+        case "RayCluster":
+            labels = {"ray.io/cluster": "w", "ray.io/worker-group-replica-name": "r"}
+            return [pod_from(parent, labels=labels, template=spec["workerGroupSpecs"][0]["template"])]
+        case "Job" | "Deployment":
+            return [pod_from(parent)]
+    return []
+
+
+def answers(workload, policy, warden):
+    """For the workload, a second apply of its file, and each thing that its controllers would make."""
+    decision = decide(workload, None, policy, warden=warden)
+    result = patched(workload, decision)
+    found = [[result, decision.warnings, decision.faults, [each.message for each in decision.violations]]]
+    if decision.allowed:
+        again = decide(workload, None, policy, warden=warden, old=result)
+        found.append([patched(workload, again), again.warnings, again.faults])
+        found += [answer for child in _children(result) for answer in answers(child, policy, warden)]
+    return found
+
+
+def fingerprint(found):
+    return hashlib.blake2b(json.dumps(found, sort_keys=True).encode(), digest_size=4).hexdigest()
+
+
+def cases(count=1500):
+    yield from ((each, None, warden) for each in examples() for warden in (False, True))
+    yield from map(generated, range(count))
