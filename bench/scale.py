@@ -16,9 +16,9 @@ from sandbox.client import Object
 from webhook.cluster.api import Api
 from webhook.cluster.live import read_cluster
 from webhook.core import names
-from webhook.core.evaluator import evaluate
-from webhook.core.kinds import JOB
-from webhook.core.workload import read_workload
+from webhook.core.evaluate import evaluate
+from webhook.core.workloads.kinds import JOB
+from webhook.core.workloads.templates import read_workload
 
 # Each gang, and the topology of the pool that the fleet has room for it in.
 GANGS = {

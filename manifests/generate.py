@@ -6,9 +6,10 @@ from typing import Any
 import msgspec
 import yaml
 
-from webhook.core import names, policy
-from webhook.core.kinds import KINDS, POD, Kind
+from webhook.core import names
+from webhook.core.policy import spec as policy
 from webhook.core.tree import Json
+from webhook.core.workloads.kinds import KINDS, POD, Kind
 
 DIRECTORY = Path(__file__).parent / "chart" / "generated"
 _HEADER = "# Written by `make manifests`. Do not edit.\n"

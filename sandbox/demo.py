@@ -12,8 +12,8 @@ from sandbox.waiting import wait_for
 from sandbox.webhook import Webhook
 from sandbox.workloads import Object, ask, filler, job, jobset, pod, pod_spec, schemaless_crd
 from webhook.core import names
-from webhook.core.kinds import JOBSET
 from webhook.core.selectors import PREFERRED, REQUIRED
+from webhook.core.workloads.kinds import JOBSET
 
 SHAPES = ("2x4", "4x4", "4x8")
 LIST = "|".join(SHAPES)

@@ -16,9 +16,9 @@ with atheris.instrument_imports(include=["webhook.core", "webhook.server.admissi
     from sandbox.workloads import ask, job, jobset, leader_worker_set, pod, pod_spec
     from tests.offline import QUEUED, admit, cluster_of, job_from, minimal, pod_from, policy_of, requiring, review_of
     from webhook.core import names
-    from webhook.core.kinds import KINDS
-    from webhook.core.snapshot import Snapshot
+    from webhook.core.inventory.store import Snapshot
     from webhook.core.tree import put
+    from webhook.core.workloads.kinds import KINDS
     from webhook.server.admission import Admission, BadReview
 
 NODES = tpu_pool("a", "2x4") + tpu_pool("b", "4x4") + tpu_pool("s", "2x2", hosts=2) + gpu_pool("g", 4)

@@ -8,13 +8,13 @@ import msgspec
 
 from sandbox.workloads import filler, pod_spec
 from webhook.core import names
-from webhook.core.evaluator import evaluate
-from webhook.core.kinds import kind_of
-from webhook.core.policy import read_policy
+from webhook.core.evaluate import evaluate
+from webhook.core.inventory.store import SOURCES, Snapshot, Store, key_of
+from webhook.core.policy.spec import read_policy
 from webhook.core.selectors import PREFERRED, REQUIRED
-from webhook.core.snapshot import SOURCES, Snapshot, Store, key_of
 from webhook.core.tree import put
-from webhook.core.workload import read_workload
+from webhook.core.workloads.kinds import kind_of
+from webhook.core.workloads.templates import read_workload
 
 SPOT = "cloud.google.com/gke-spot"
 QUEUED = {names.QUEUE: "tpu"}

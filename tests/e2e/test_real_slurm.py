@@ -11,10 +11,10 @@ import pytest
 
 from sandbox.nodes import cpu_pool, gpu_pool
 from sandbox.programs import program
-from webhook.core.nodes import read_node
-from webhook.core.slurm.files import topology_conf
-from webhook.core.slurm.hostlist import MAX_RANGE, compress
-from webhook.core.slurm.layout import arrange
+from webhook.core.inventory.nodes import read_node
+from webhook.tools.slurm.files import topology_conf
+from webhook.tools.slurm.hostlist import MAX_RANGE, compress
+from webhook.tools.slurm.layout import arrange
 
 NODES = [
     *gpu_pool("ml-a", 40, block="east"),

@@ -8,9 +8,9 @@ from sandbox.workloads import ask, deployment, job, pod, pod_spec, schemaless_cr
 from tests.live import fill, places, settle
 from tests.offline import listed, minimal, requiring, selector_of, template_of
 from webhook.core import names
-from webhook.core.kinds import KINDS
 from webhook.core.tree import put
-from webhook.core.workload import template_paths
+from webhook.core.workloads.kinds import KINDS
+from webhook.core.workloads.templates import template_paths
 
 pytestmark = pytest.mark.usefixtures("webhook")
 

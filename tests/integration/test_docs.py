@@ -12,8 +12,8 @@ import yaml
 from sandbox.nodes import tpu_pool
 from sandbox.programs import program
 from tests.offline import admit
-from webhook.core.kinds import kind_of
-from webhook.core.policy import read_policy
+from webhook.core.policy.spec import read_policy
+from webhook.core.workloads.kinds import kind_of
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

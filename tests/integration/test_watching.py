@@ -14,9 +14,9 @@ from tests.offline import patched, selector_of
 from webhook.cluster import claims, live, watch
 from webhook.cluster.api import Api, ApiError
 from webhook.core import names
-from webhook.core.kinds import JOB
-from webhook.core.snapshot import NODES
-from webhook.core.workload import read_workload
+from webhook.core.inventory.store import NODES
+from webhook.core.workloads.kinds import JOB
+from webhook.core.workloads.templates import read_workload
 
 GANG = job("j", pod_spec("2x4"), 2, ask(topology="4x4"))
 REQUEST = read_workload(JOB, GANG, namespace="default", user="alice")

@@ -12,9 +12,9 @@ from bench.equivalence import Unsound, admitted, require_equivalent
 from bench.fleet import Fleet
 from bench.report import at_most
 from webhook.core import names
-from webhook.core.evaluator import evaluate
-from webhook.core.kinds import JOBSET
-from webhook.core.workload import read_workload
+from webhook.core.evaluate import evaluate
+from webhook.core.workloads.kinds import JOBSET
+from webhook.core.workloads.templates import read_workload
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"

@@ -2,7 +2,7 @@ import pytest
 
 from sandbox.workloads import ask, jobset, pod_spec
 from tests.offline import admit, denial, listed
-from webhook.core.catalogue import FAMILIES, chips_in, host_sizes
+from webhook.core.providers.gke.hardware import FAMILIES, chips_in, host_sizes
 
 
 @pytest.mark.parametrize(

@@ -245,7 +245,7 @@ def test_capacity_counts_free_slices(saved):
 def test_offline_commands_never_import_the_cluster_client():
     command = [sys.executable, "-X", "importtime", "-m", "webhook", "mutate", EXAMPLES / "pod.yaml"]
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert "webhook.core.evaluator" in imported
+    assert "webhook.core.evaluate" in imported
     assert "kubernetes" not in imported
 
 

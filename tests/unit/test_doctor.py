@@ -8,12 +8,12 @@ from msgspec.structs import replace
 from tests.offline import admit
 from tests.slicing_fixtures import by_kind, cube, deployment, set_up
 from webhook.core import names
-from webhook.core.doctor import probes
-from webhook.core.doctor.facts import JOBSET, KUEUE, SURVEYED, Refusal, Survey
-from webhook.core.doctor.installation import Certificate
-from webhook.core.doctor.report import examine
 from webhook.core.names import CONFIGURATION
-from webhook.core.policy import missing_policy
+from webhook.core.policy.spec import missing_policy
+from webhook.tools.doctor import probes
+from webhook.tools.doctor.facts import JOBSET, KUEUE, SURVEYED, Refusal, Survey
+from webhook.tools.doctor.installation import Certificate
+from webhook.tools.doctor.report import examine
 
 MUTATING = "MutatingWebhookConfiguration"
 SERVED = frozenset([KUEUE.api_version, JOBSET.api_version, "accelerator.gke.io/v1beta1"])

@@ -24,10 +24,10 @@ from tests.offline import (
     terms_of,
 )
 from webhook.core import names
-from webhook.core.kinds import KINDS
 from webhook.core.names import NODE_POOL, TOPOLOGY
 from webhook.core.tree import get, put
-from webhook.core.workload import template_paths
+from webhook.core.workloads.kinds import KINDS
+from webhook.core.workloads.templates import template_paths
 
 POOLS = tpu_pool("a", "2x4") + tpu_pool("b", "4x4")
 LWS = "leaderworkerset.sigs.k8s.io/"

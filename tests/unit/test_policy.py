@@ -25,10 +25,10 @@ from tests.offline import (
 )
 from tests.policy_cases import RULES, SHAPES, SPELLINGS, declaring, suspended
 from webhook.core import names
-from webhook.core.kinds import find_kind
 from webhook.core.names import NODE_POOL, TOPOLOGY
-from webhook.core.policy import missing_policy, read_policy
+from webhook.core.policy.spec import missing_policy, read_policy
 from webhook.core.tree import put
+from webhook.core.workloads.kinds import find_kind
 
 DEFAULTS = policy_of(defaults={"topology": "*", "nodeConstraints": f"{SPOT}=true|~"})
 JOBSET_CONTROLLER = "system:serviceaccount:jobset-system:jobset-controller-manager"

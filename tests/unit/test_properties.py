@@ -22,9 +22,9 @@ from tests.offline import (
     without_blanks,
 )
 from webhook.core import names
+from webhook.core.inventory.store import Store
 from webhook.core.names import TOPOLOGY
 from webhook.core.selectors import PREFERRED, REQUIRED
-from webhook.core.snapshot import Store
 from webhook.server.admission import Admission
 
 ABSENT = object()

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from sandbox.nodes import cpu_pool, gpu_pool
 from webhook.cli.main import main
 from webhook.core import names
-from webhook.core.slurm import files, node_names
-from webhook.core.slurm.hostlist import compress
-from webhook.core.slurm.layout import Layout, Switch
+from webhook.tools.slurm import files, node_names
+from webhook.tools.slurm.hostlist import compress
+from webhook.tools.slurm.layout import Layout, Switch
 
 ROOT = Path(__file__).parents[2]
 

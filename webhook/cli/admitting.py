@@ -10,14 +10,14 @@ from msgspec import Struct
 from webhook.cli.documents import Document, UnusableInput, objects_in, read_documents, title
 from webhook.cli.inputs import Command, cluster_options, load_policy, load_store
 from webhook.core import names
-from webhook.core.ask import annotation_text
 from webhook.core.decision import Decision
-from webhook.core.evaluator import evaluate
-from webhook.core.kinds import KINDS, POD, kind_of
-from webhook.core.policy import Policy
-from webhook.core.snapshot import Snapshot
+from webhook.core.evaluate import evaluate
+from webhook.core.inventory.store import Snapshot
+from webhook.core.policy.spec import Policy
 from webhook.core.tree import Json, get, updated
-from webhook.core.workload import read_workload
+from webhook.core.workloads.ask import annotation_text
+from webhook.core.workloads.kinds import KINDS, POD, kind_of
+from webhook.core.workloads.templates import read_workload
 
 
 class Admitted(Struct, frozen=True):

@@ -7,8 +7,8 @@ import click
 import msgspec
 
 from webhook.cli.inputs import cluster_options, load_store
-from webhook.core.capacity import HostState, Pool, pools
 from webhook.core.text import shown
+from webhook.tools.capacity import HostState, Pool, pools
 
 _FREE, _PART, _BUSY, _DOWN = (
     click.style(mark, fg=colour) for mark, colour in (("□", "green"), ("◧", "yellow"), ("■", "blue"), ("×", "red"))

@@ -8,9 +8,9 @@ import click
 import msgspec
 
 from webhook.cli.documents import UnusableInput, objects_in, read_documents, title
-from webhook.core import policy as policies
-from webhook.core.policy import Policy
-from webhook.core.snapshot import SOURCES, Store, key_of
+from webhook.core.inventory.store import SOURCES, Store, key_of
+from webhook.core.policy import spec as policies
+from webhook.core.policy.spec import Policy
 from webhook.core.tree import Json
 
 if TYPE_CHECKING:

@@ -11,14 +11,14 @@ import msgspec
 from webhook.cli import yaml_text
 from webhook.cli.documents import UnusableInput, objects_in, read_documents
 from webhook.cli.inputs import Command, check_one_cluster, convert, with_api
-from webhook.core import slice_setup
-from webhook.core.doctor.dynamic_slicing import SUB_SLICE_LEVELS, prerequisites, unlabelled
-from webhook.core.doctor.facts import DEPLOYMENTS, JOBSET, KUEUE, Controller, Survey, Unreadable, find_controller
-from webhook.core.schema import typed
-from webhook.core.slice_setup import SetupError, Size
-from webhook.core.snapshot import NODES
+from webhook.core.inventory.store import NODES
 from webhook.core.text import is_object_name, quoted
 from webhook.core.tree import Json, get
+from webhook.core.workloads.schema import typed
+from webhook.tools import slice_setup
+from webhook.tools.doctor.dynamic_slicing import SUB_SLICE_LEVELS, prerequisites, unlabelled
+from webhook.tools.doctor.facts import DEPLOYMENTS, JOBSET, KUEUE, Controller, Survey, Unreadable, find_controller
+from webhook.tools.slice_setup import SetupError, Size
 
 _SOURCES = (NODES, DEPLOYMENTS)
 _LISTING = "kubectl get nodes,deployments,crds -A -o json"

@@ -6,11 +6,11 @@ import click
 
 from webhook.cli.documents import UnusableInput, objects_in, read_documents
 from webhook.cli.inputs import check_one_cluster, convert, with_api
-from webhook.core.nodes import Node, NodeFields, read_node
-from webhook.core.slurm import files, node_names
-from webhook.core.slurm.instances import InstanceFields, is_instance, read_instance
-from webhook.core.slurm.layout import UNLOCATED, Layout, LayoutError, arrange
+from webhook.core.inventory.nodes import Node, NodeFields, read_node
 from webhook.core.text import quoted
+from webhook.tools.slurm import files, node_names
+from webhook.tools.slurm.instances import InstanceFields, is_instance, read_instance
+from webhook.tools.slurm.layout import UNLOCATED, Layout, LayoutError, arrange
 
 _LISTINGS = "`kubectl get nodes -o json` or `gcloud compute instances list --format=json`"
 

@@ -16,12 +16,13 @@ from msgspec.structs import replace
 
 from webhook.cluster.api import Api, ApiError
 from webhook.cluster.watch import collection_paths
-from webhook.core import catalogue, names
+from webhook.core import names
 from webhook.core.gangs import Claim
-from webhook.core.nodes import Node
-from webhook.core.schema import typed
-from webhook.core.snapshot import Source, Store
+from webhook.core.inventory.nodes import Node
+from webhook.core.inventory.store import Source, Store
+from webhook.core.providers.gke import hardware
 from webhook.core.tree import Json, get
+from webhook.core.workloads.schema import typed
 
 CLAIMS = names.PREFIX + "claims"  # A Lease's label, and the annotation that lists its claims.
 LEASES = Source(
@@ -223,8 +224,8 @@ def _lease_name(arena: str) -> str:
 
 def _arena(node: Node) -> str:
     """No gang spans one-host slices, so those need not queue for their pool's Lease."""
-    shape = catalogue.clean_shape(node.labels.get(names.TOPOLOGY))
-    if shape and catalogue.chips_in(shape) <= node.chips:
+    shape = hardware.clean_shape(node.labels.get(names.TOPOLOGY))
+    if shape and hardware.chips_in(shape) <= node.chips:
         return f"node {node.name}"
     return f"pool {node.labels.get(names.NODE_POOL, '')}"
 

@@ -10,11 +10,11 @@ from webhook.cluster.claims import CLAIMS, LEASES, Claims
 from webhook.cluster.rescue import JOBS, ROUTED_JOBS, Rescue
 from webhook.cluster.watch import Watch, collection_paths, pages
 from webhook.core.decision import Decision
-from webhook.core.evaluator import evaluate
-from webhook.core.policy import Policy
-from webhook.core.snapshot import NODES, PODS, SOURCES, Snapshot, Source, Store, key_of
+from webhook.core.evaluate import evaluate
+from webhook.core.inventory.store import NODES, PODS, SOURCES, Snapshot, Source, Store, key_of
+from webhook.core.policy.spec import Policy
 from webhook.core.tree import Json
-from webhook.core.workload import Workload
+from webhook.core.workloads.templates import Workload
 
 # Longer than a watch needs to reconnect, and shorter than most jobs need to change what is free.
 STALE_SECONDS = 10.0

@@ -12,13 +12,13 @@ from msgspec import Struct
 from webhook.cluster.api import Api, ApiError
 from webhook.core import names
 from webhook.core.decision import Decision
-from webhook.core.edit import stored_edit
-from webhook.core.kinds import JOB, JOBSET, kind_of
-from webhook.core.nodes import JOB_UID
+from webhook.core.inventory.nodes import JOB_UID
+from webhook.core.inventory.store import Source, Store
+from webhook.core.render.edit import stored_edit
 from webhook.core.selectors import passes
-from webhook.core.snapshot import Source, Store
 from webhook.core.tree import Json, get
-from webhook.core.workload import UnreadableError, Workload, read_templates, read_workload
+from webhook.core.workloads.kinds import JOB, JOBSET, kind_of
+from webhook.core.workloads.templates import UnreadableError, Workload, read_templates, read_workload
 
 JOBS = Source("Job", "batch", ("v1",), "jobs", Json)
 ROUTED_JOBS = {"labelSelector": f"{names.GANG_LABEL},jobset.sigs.k8s.io/jobset-name"}

@@ -10,15 +10,15 @@ from cryptography.exceptions import InvalidSignature
 from webhook.cluster.api import DEFAULT_NAMESPACE, Api, ApiError, Query
 from webhook.cluster.watch import collection_paths, pages
 from webhook.core import names
-from webhook.core.doctor import probes
-from webhook.core.doctor.facts import SURVEYED, Refusal, Survey, Unreadable
-from webhook.core.doctor.findings import Finding
-from webhook.core.doctor.installation import Certificate, certificate_secret, our_hooks
-from webhook.core.doctor.report import examine
+from webhook.core.inventory.nodes import Node, read_node
+from webhook.core.inventory.store import NODES, Source
 from webhook.core.names import ON_DEMAND
-from webhook.core.nodes import Node, read_node
-from webhook.core.snapshot import NODES, Source
 from webhook.core.tree import Json, get
+from webhook.tools.doctor import probes
+from webhook.tools.doctor.facts import SURVEYED, Refusal, Survey, Unreadable
+from webhook.tools.doctor.findings import Finding
+from webhook.tools.doctor.installation import Certificate, certificate_secret, our_hooks
+from webhook.tools.doctor.report import examine
 
 # Past the API server's 34 s for a write, so that a silent webhook is reported in its words.
 _DRY_RUN_SECONDS = 40.0

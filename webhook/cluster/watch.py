@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from webhook.cluster.api import Api, ApiError, Query
-from webhook.core.snapshot import Source, key_of
+from webhook.core.inventory.store import Source, key_of
 from webhook.core.tree import Json
 
 _PAGE = 500

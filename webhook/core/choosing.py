@@ -5,15 +5,16 @@ from itertools import islice
 from msgspec import Struct
 from msgspec.structs import replace
 
-from webhook.core import catalogue, names, search
-from webhook.core.affinity import lift
-from webhook.core.ask import Values
+from webhook.core import names, search
+from webhook.core.inventory.room import Room
 from webhook.core.plan import Plan, choice_text, domain_name
-from webhook.core.room import Room
+from webhook.core.providers.gke import hardware
+from webhook.core.render.affinity import lift
 from webhook.core.search import Demand, Spot
 from webhook.core.selectors import ANY_VALUE, Bounds, possible_values
 from webhook.core.text import brief
 from webhook.core.tree import get
+from webhook.core.workloads.ask import Values
 
 # `*` can stand for hundreds of shapes. In a longer list, those that no pool has go unremarked.
 _MAX_REMARKED = 8
@@ -68,7 +69,7 @@ def demand_of(plan: Plan) -> Demand:
 def narrowed(plan: Plan, demand: Demand, key: str, value: str | None) -> Demand:
     bounds = {**demand.bounds, key: demand.bounds.get(key, ANY_VALUE).narrowed("In", (value,))}
     if key == names.TOPOLOGY and value and plan.ask.resize:
-        return replace(demand, bounds=bounds, pods=catalogue.hosts_in(value, demand.chips))
+        return replace(demand, bounds=bounds, pods=hardware.hosts_in(value, demand.chips))
     return replace(demand, bounds=bounds)
 
 

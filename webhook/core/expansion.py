@@ -3,12 +3,13 @@
 What the workload itself asks for must fit, or it is denied. What a default adds is skipped if it does not.
 """
 
-from webhook.core import catalogue, names, slicing, topologies
-from webhook.core.ask import Ask, Values
-from webhook.core.nodes import UNREADABLE
+from webhook.core import names, slicing, topologies
+from webhook.core.inventory.nodes import UNREADABLE
 from webhook.core.plan import Plan
+from webhook.core.providers.gke import hardware
 from webhook.core.selectors import ANY_VALUE
 from webhook.core.text import piped, quoted
+from webhook.core.workloads.ask import Ask, Values
 
 
 def expand(plan: Plan, defaults: Ask) -> None:
@@ -30,7 +31,7 @@ def expand(plan: Plan, defaults: Ask) -> None:
         plan.lists.update({key: values for key, values in defaults.constraints.items() if key not in said})
 
     accelerator = _only_value(plan, names.TPU_ACCELERATOR)
-    plan.family = catalogue.FAMILIES.get(accelerator or "")
+    plan.family = hardware.FAMILIES.get(accelerator or "")
     plan.dynamic = slicing.is_on(plan, defaults.dynamic)
     if ask.resize and not plan.template.slot.job:
         plan.deny(f"{names.ASK_RESIZE} sets a Job's pod count, and this has none; remove it, or use a Job or JobSet")
@@ -84,7 +85,7 @@ def _choose_domains(plan: Plan, domains: tuple[str, ...]) -> None:
             plan.warn(f"{names.ASK_DOMAIN} keeps a Job or group together; it does nothing for pods that are in neither")
         return
     model = _only_value(plan, names.GPU_ACCELERATOR)
-    nvlink = catalogue.NVLINK_DOMAINS.get(model or "")
+    nvlink = hardware.NVLINK_DOMAINS.get(model or "")
     plan.domains = domains
     if nvlink is None or not plan.need.chips or names.SUBBLOCK not in domains:
         return

@@ -6,8 +6,8 @@ It never lapses on another replica's word, because that replica's view of the po
 
 from msgspec import Struct
 
-from webhook.core.nodes import PodUse
-from webhook.core.room import Room, tally
+from webhook.core.inventory.nodes import PodUse
+from webhook.core.inventory.room import Room, tally
 
 
 class Claim(Struct, frozen=True, omit_defaults=True):

@@ -2,10 +2,10 @@
 
 import hashlib
 
-from webhook.core.edit import Edit, Group
-from webhook.core.kinds import JOB, KINDS, POD, Kind
+from webhook.core.render.edit import Edit, Group
 from webhook.core.tree import EMPTY, Json, get
-from webhook.core.workload import Template, Workload
+from webhook.core.workloads.kinds import JOB, KINDS, POD, Kind
+from webhook.core.workloads.templates import Template, Workload
 
 _GROUP_KINDS = [kind for kind in KINDS if kind.group_labels]
 

@@ -3,11 +3,12 @@
 Where nothing would be left, the template stays as it is, so that the judge can say what is wrong with it.
 """
 
-from webhook.core import catalogue, names
-from webhook.core.catalogue import chips_in
-from webhook.core.judge import is_filled_in_later
+from webhook.core import names
 from webhook.core.plan import Plan, choice_text
-from webhook.core.policy import Policy, Rules
+from webhook.core.policy.judge import is_filled_in_later
+from webhook.core.policy.spec import Policy, Rules
+from webhook.core.providers.gke import hardware
+from webhook.core.providers.gke.hardware import chips_in
 from webhook.core.selectors import ANY_VALUE, Bounds, possible_values
 from webhook.core.text import piped, shown
 
@@ -34,7 +35,7 @@ def narrow(plan: Plan, policy: Policy) -> None:
     )
     if left_to_kueue and not (plan.snapshot.warden or plan.dynamic or plan.is_child):
         # What is left to Kueue is bounded too, so that it does not pick a flavor that will be refused.
-        left_open = {catalogue.RESOURCES[plan.need.resource]: rules.allowed_accelerators}
+        left_open = {hardware.RESOURCES[plan.need.resource]: rules.allowed_accelerators}
         # A declared shape may be a dynamic slice, whose idle nodes have no topology to bound.
         if plan.need.resource == names.TPU and names.SLICE_TOPOLOGY not in plan.template.annotations:
             left_open[names.TOPOLOGY] = rules.allowed_topologies
@@ -59,7 +60,7 @@ def _forbidding_rule(plan: Plan, rules: Rules, key: str, value: str | None) -> s
         return "requiredNodeLabels"
     if key == names.NODE_POOL and value in rules.exclude_node_pools:
         return "excludeNodePools"
-    if key == catalogue.RESOURCES.get(plan.need.resource) and value not in (rules.allowed_accelerators or (value,)):
+    if key == hardware.RESOURCES.get(plan.need.resource) and value not in (rules.allowed_accelerators or (value,)):
         return "allowedAccelerators"
     if key != names.TOPOLOGY or value is None or plan.need.resource != names.TPU:
         return ""

@@ -1,19 +1,20 @@
 """Narrowing a template's lists to what it gets now: the list, one value, or one place."""
 
-from webhook.core import catalogue, choosing, names, search, slicing, waiting
-from webhook.core.ask import Values
+from webhook.core import choosing, names, search, slicing, waiting
 from webhook.core.choosing import Choice, choose
 from webhook.core.decision import Verdict
-from webhook.core.edit import Group, format_place, parse_place
 from webhook.core.gangs import Claim, Gangs
 from webhook.core.groups import digest, gang_id, named_gang_id
-from webhook.core.kinds import JOB, Role
+from webhook.core.inventory.room import Room
 from webhook.core.plan import Plan, lists_text
-from webhook.core.room import Room
+from webhook.core.providers.gke import hardware
+from webhook.core.render.edit import Group, format_place, parse_place
 from webhook.core.search import Spot
 from webhook.core.selectors import ANY_VALUE
 from webhook.core.text import is_label_key, is_label_value
 from webhook.core.tree import get
+from webhook.core.workloads.ask import Values
+from webhook.core.workloads.kinds import JOB, Role
 
 _ONE_VALUE_UNDER_WARDEN = (names.TOPOLOGY, names.TPU_ACCELERATOR)
 
@@ -69,9 +70,7 @@ def place(plan: Plan) -> None:
         plan.own = None
     if plan.open_pools and (one_value or (is_gang and not plan.queued)):
         plan.lists = {names.TOPOLOGY: plan.open_pools, **plan.lists}
-    if plan.template.resource == names.TPU and any(
-        catalogue.chips_in(shape) > plan.need.chips for shape in plan.shapes
-    ):
+    if plan.template.resource == names.TPU and any(hardware.chips_in(shape) > plan.need.chips for shape in plan.shapes):
         plan.tier = _tier(plan)  # So that a gang can keep it out of its slice.
 
     has_choice = one_value and any(len(plan.lists.get(key, ())) > 1 for key in _ONE_VALUE_UNDER_WARDEN)

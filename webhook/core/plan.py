@@ -2,16 +2,17 @@
 
 from msgspec import Struct
 
-from webhook.core import catalogue, names, selectors
-from webhook.core.affinity import NO_ADDITIONS, Additions, lift
-from webhook.core.ask import Ask, Values
+from webhook.core import names, selectors
 from webhook.core.decision import Decision, Status, Verdict
-from webhook.core.edit import Edit, Group, changes_to
-from webhook.core.kinds import JOBSET
-from webhook.core.snapshot import Snapshot
+from webhook.core.inventory.store import Snapshot
+from webhook.core.providers.gke import hardware
+from webhook.core.render.affinity import NO_ADDITIONS, Additions, lift
+from webhook.core.render.edit import Edit, Group, changes_to
 from webhook.core.text import brief, piped
 from webhook.core.tree import EMPTY, Json, get
-from webhook.core.workload import Template, Workload
+from webhook.core.workloads.ask import Ask, Values
+from webhook.core.workloads.kinds import JOBSET
+from webhook.core.workloads.templates import Template, Workload
 
 
 class Plan(Struct):
@@ -31,7 +32,7 @@ class Plan(Struct):
     lists: dict[str, Values] = {}  # The choices for each node label, the topology first.
     quiet: bool = False  # The topologies came from a default, so dropping one is not worth a warning.
     own: str | None = None  # The job's own shape.
-    family: catalogue.Family | None = None
+    family: hardware.Family | None = None
     dynamic: bool = False
     open_pools: tuple[str, ...] = ()  # Where the pool is left open: every topology that would do.
     domains: tuple[str, ...] = ()
@@ -78,7 +79,7 @@ class Plan(Struct):
         """The hosts in the job's own shape; 1 where that is unknown or it uses no TPU."""
         if self.own is None or self.need.resource != names.TPU:
             return 1
-        return catalogue.hosts_in(self.own, self.need.chips)
+        return hardware.hosts_in(self.own, self.need.chips)
 
     @property
     def indexed(self) -> bool:
@@ -156,7 +157,7 @@ class Plan(Struct):
 
 
 def domain_name(key: str) -> str:
-    return next((name for name, label in catalogue.DOMAINS.items() if label == key), key)
+    return next((name for name, label in hardware.DOMAINS.items() if label == key), key)
 
 
 def choice_text(key: str, values: Values) -> str:

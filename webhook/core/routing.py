@@ -1,17 +1,17 @@
 """Routing each template of a workload: undo what was done before, expand, narrow, place, apply."""
 
-from webhook.core import edit as edits
 from webhook.core import expansion, groups, names, narrowing, placement, slicing
-from webhook.core.affinity import NO_ADDITIONS
-from webhook.core.ask import NO_ASK, Ask, annotation_text, parse_ask
 from webhook.core.decision import Decision
-from webhook.core.edit import ANNOTATIONS, Edit
-from webhook.core.kinds import JOB, POD, Role
+from webhook.core.inventory.store import Snapshot
 from webhook.core.plan import Plan
-from webhook.core.policy import Policy
-from webhook.core.snapshot import Snapshot
+from webhook.core.policy.spec import Policy
+from webhook.core.render import edit as edits
+from webhook.core.render.affinity import NO_ADDITIONS
+from webhook.core.render.edit import ANNOTATIONS, Edit
 from webhook.core.tree import EMPTY, Json, Path, get, put, updated
-from webhook.core.workload import (
+from webhook.core.workloads.ask import NO_ASK, Ask, annotation_text, parse_ask
+from webhook.core.workloads.kinds import JOB, POD, Role
+from webhook.core.workloads.templates import (
     POD_OF_JOB,
     Template,
     UnreadableError,

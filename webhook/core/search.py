@@ -6,7 +6,7 @@ from itertools import islice
 from msgspec import Struct
 
 from webhook.core import names, selectors
-from webhook.core.room import Domain, Host, Level, Profile, Rank, Room
+from webhook.core.inventory.room import Domain, Host, Level, Profile, Rank, Room
 from webhook.core.selectors import ANY_VALUE, Bounds
 from webhook.core.tree import Json
 

@@ -1,12 +1,13 @@
 """Running a job on part of a pool: the sub-slice annotation, dynamic slicing, and Kueue's topology requests."""
 
-from webhook.core import catalogue, names
-from webhook.core.catalogue import CUBE, CUBE_CHIPS, chips_in
-from webhook.core.kinds import JOBSET
+from webhook.core import names
 from webhook.core.plan import Plan
+from webhook.core.providers.gke import hardware
+from webhook.core.providers.gke.hardware import CUBE, CUBE_CHIPS, chips_in
 from webhook.core.text import brief
 from webhook.core.tree import get
-from webhook.core.workload import template_paths
+from webhook.core.workloads.kinds import JOBSET
+from webhook.core.workloads.templates import template_paths
 
 _MAIN_REQUESTS = (names.KUEUE_REQUIRED, names.KUEUE_PREFERRED, names.KUEUE_UNCONSTRAINED)
 _REQUESTS = (*_MAIN_REQUESTS, names.KUEUE_SLICE_LEVEL, names.KUEUE_SLICE_LEVELS)
@@ -52,7 +53,7 @@ def annotate(plan: Plan) -> None:
     if plan.ask.resize:
         if names.SLICE_TOPOLOGY in plan.template.annotations:
             plan.pod_annotations[names.SLICE_TOPOLOGY] = own
-    elif any(shape != own and catalogue.holds(shape, own) for shape in shapes):
+    elif any(shape != own and hardware.holds(shape, own) for shape in shapes):
         plan.pod_annotations[names.SLICE_TOPOLOGY] = own
         if (
             plan.queued

@@ -1,13 +1,14 @@
 """The job's own shape, and the TPU topologies that it can run in."""
 
-from webhook.core import catalogue, names
-from webhook.core.ask import ANY_LARGER, Values
-from webhook.core.catalogue import chips_in, clean_shape, holds
-from webhook.core.kinds import JOB
+from webhook.core import names
 from webhook.core.plan import Plan
+from webhook.core.providers.gke import hardware
+from webhook.core.providers.gke.hardware import chips_in, clean_shape, holds
 from webhook.core.selectors import ANY_VALUE, one_value_in
 from webhook.core.text import piped, quoted
 from webhook.core.tree import get
+from webhook.core.workloads.ask import ANY_LARGER, Values
+from webhook.core.workloads.kinds import JOB
 
 
 def expand(plan: Plan, listed: tuple[str, ...]) -> None:
@@ -82,8 +83,7 @@ def _read_shape(plan: Plan, key: str, value: object) -> str | None:
     shape = clean_shape(value) if value else None
     if value and shape is None and plan.ask.wants_routing:
         plan.deny(
-            f"{key} {quoted(value)} is not one topology; {catalogue.SHAPE_HELP}, "
-            f"and list others in {names.ASK_TOPOLOGY}"
+            f"{key} {quoted(value)} is not one topology; {hardware.SHAPE_HELP}, and list others in {names.ASK_TOPOLOGY}"
         )
     return shape
 
@@ -99,7 +99,7 @@ def _infer_own(plan: Plan, listed: tuple[str, ...]) -> str | None:
     elif named:
         return (fitting or named)[0]
     if not fitting and ANY_LARGER in listed and plan.family:
-        sizes = catalogue.host_sizes(plan.family)
+        sizes = hardware.host_sizes(plan.family)
         fitting = [shape for shape in sizes if chips_in(shape) == total and need.chips in sizes[shape]]
         fitting = fitting if len(fitting) == 1 else []
     if fitting:
@@ -146,7 +146,7 @@ def _own_problem(plan: Plan, own: str) -> str:
 def _illegal(plan: Plan, shape: str) -> str:
     if plan.family is None:
         return ""
-    legal = catalogue.host_sizes(plan.family)
+    legal = hardware.host_sizes(plan.family)
     sizes = legal.get(shape)
     if sizes is None:
         return f"{shape} is not a topology of {plan.family.accelerator}, which has {piped(legal)}"
@@ -176,7 +176,7 @@ def _misfit(plan: Plan, shape: str, own: str) -> str:
 
 def _larger(plan: Plan, own: str) -> tuple[str, ...]:
     chips = plan.need.chips if plan.need.resource == names.TPU else None
-    return catalogue.larger_shapes(plan.family, own, chips, sub_sliced=plan.hosts > 1 and not plan.ask.resize)
+    return hardware.larger_shapes(plan.family, own, chips, sub_sliced=plan.hosts > 1 and not plan.ask.resize)
 
 
 def _by_intent(plan: Plan, own: str, only: str) -> list[str]:

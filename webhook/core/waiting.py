@@ -1,10 +1,10 @@
 """A gang with no place yet: the affinities under which the scheduler can only start it whole."""
 
 from webhook.core import choosing, names, search
-from webhook.core.kinds import JOBSET
+from webhook.core.inventory.room import Room
 from webhook.core.plan import Plan
-from webhook.core.room import Room
 from webhook.core.search import Demand
+from webhook.core.workloads.kinds import JOBSET
 
 
 def keep_together(plan: Plan) -> None:

@@ -9,12 +9,12 @@ from msgspec import Struct
 from webhook.cluster.live import LiveCluster, WouldBlock
 from webhook.core import names
 from webhook.core.decision import Decision
-from webhook.core.evaluator import evaluate
-from webhook.core.kinds import KINDS, Kind, find_kind
-from webhook.core.policy import Policy
-from webhook.core.snapshot import Snapshot
+from webhook.core.evaluate import evaluate
+from webhook.core.inventory.store import Snapshot
+from webhook.core.policy.spec import Policy
 from webhook.core.tree import EMPTY, Json
-from webhook.core.workload import Workload, read_workload
+from webhook.core.workloads.kinds import KINDS, Kind, find_kind
+from webhook.core.workloads.templates import Workload, read_workload
 from webhook.server import review
 from webhook.server.review import BadReview, Request
 

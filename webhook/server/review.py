@@ -6,9 +6,9 @@ import msgspec
 from msgspec import Struct
 
 from webhook.core.decision import Decision
-from webhook.core.policy import Policy
-from webhook.core.schema import WorkloadFields
+from webhook.core.policy.spec import Policy
 from webhook.core.tree import Json
+from webhook.core.workloads.schema import WorkloadFields
 
 # The API server cuts a longer warning, and may drop those past 4,096 characters in all.
 _MAX_WARNING = 256

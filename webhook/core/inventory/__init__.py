@@ -1,0 +1,1 @@
+"""What the cluster holds: room, pods, gangs and bookings."""

@@ -1,0 +1,272 @@
+"""The index of free chips, kept current event by event so that a decision never scans the nodes.
+
+Nodes that share a value of some label form a domain: a pool, a sub-slice, a subblock. Each domain sits on
+a shelf, by the profile of its nodes and by how much of it is free. A search reads only the shelves whose
+profile suits the pod, and whose free count is enough.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from msgspec import Struct
+
+from webhook.core import names
+from webhook.core.inventory.nodes import Node
+from webhook.core.selectors import Taint
+
+# A label with more values than this names places, not kinds of node, and is left out of profiles.
+_MAX_PROFILE_VALUES = 32
+_ALWAYS_PROFILED = (names.TOPOLOGY, names.TPU_ACCELERATOR, names.GPU_ACCELERATOR, names.TOPOLOGY_MODE)
+_ALWAYS_INDEXED = (names.NODE_POOL, names.DYNAMIC_SLICE)
+_INDEXED_FOR_GPUS = (names.SUBBLOCK, names.BLOCK)
+_NEVER_PROFILED = (names.NODE_POOL, names.SUBBLOCK, names.HOST, names.HOSTNAME)
+# Any other label is indexed when first asked for. Users choose these, so their number is bounded.
+_MAX_EXTRA_LEVELS = 8
+
+Rank = tuple[bool, int]  # Whether using it breaks into something idle; its free chips.
+
+
+Key = TypeVar("Key")
+
+
+def tally(counts: dict[Key, int], key: Key, change: int) -> None:
+    """Change a count, keeping no zeros, so that memory follows what exists now."""
+    if count := counts.get(key, 0) + change:
+        counts[key] = count
+    else:
+        counts.pop(key, None)
+
+
+class Profile(Struct, eq=False):
+    """What a set of like nodes have in common."""
+
+    resource: str
+    chips: int
+    taints: tuple[Taint, ...]
+    labels: dict[str, str]
+    hosts: int = 0
+
+
+class Host(Struct, eq=False):
+    node: Node
+    profile: Profile
+    domains: list["Domain"]
+    free: int = 0
+    busy: bool = False
+    exclusive: bool = False
+
+
+class Domain(Struct, eq=False):
+    level: "Level"
+    value: str
+    pool: "Domain | None" = None  # Set for a sub-slice.
+    hosts: dict[str, Host] = {}
+    open: dict[str, Host] = {}  # Those with a free chip.
+    profiles: dict[Profile, int] = {}
+    parts: "dict[Domain, None]" = {}  # A pool's sub-slices.
+    free: int = 0
+    busy: int = 0
+    exclusive: int = 0
+    rank: Rank | None = None
+
+
+class Level(Struct, eq=False):
+    """The domains of one label."""
+
+    key: str
+    domains: dict[str, Domain] = {}  # By value; sub-slices by pool and value, which may repeat between pools.
+    uses: dict[str, int] = {}  # For sub-slices: in how many pools each value occurs.
+    shelves: dict[Profile, dict[Rank, dict[Domain, None]]] = {}
+
+    @property
+    def is_ambiguous(self) -> bool:
+        return 0 < len(self.uses) < len(self.domains)
+
+
+class Room:
+    def __init__(self) -> None:
+        self.hosts: dict[str, Host] = {}
+        self.profiles: dict[str | None, dict[object, Profile]] = {}  # By TPU topology.
+        self.unprofiled: set[str] = set(_NEVER_PROFILED)
+        self._values: dict[str, set[str]] = {}
+        self._levels = {key: Level(key) for key in _ALWAYS_INDEXED}
+        self._extra_levels: list[str] = []
+        # By node name, because a pod may be seen before its node.
+        self._taken: dict[str, int] = {}
+        self._exclusive: dict[str, int] = {}
+
+    def set_node(self, name: str, node: Node | None) -> None:
+        if host := self.hosts.get(name):
+            if host.node == node:
+                return  # Most node events are heartbeats.
+            self._remove(host)
+        if node and node.resource:
+            self._learn(node.labels)
+            if node.resource != names.TPU:
+                for key in _INDEXED_FOR_GPUS:
+                    if key not in self._levels:
+                        self._index(key)
+            self._add(node)
+
+    def take(self, name: str, chips: int, exclusive: int = 0) -> None:
+        """Count chips as used, or give them back with a negative number."""
+        tally(self._taken, name, chips)
+        tally(self._exclusive, name, exclusive)
+        if host := self.hosts.get(name):
+            self._recount(host)
+
+    def is_overbooked(self, name: str) -> bool:
+        host = self.hosts.get(name)
+        return host is None or not host.node.usable or self._taken.get(name, 0) > host.node.chips
+
+    def level(self, key: str) -> Level:
+        if key not in self._levels:
+            if key not in self._values and key not in (*_ALWAYS_PROFILED, *_NEVER_PROFILED):
+                return Level(key)  # No node has ever had it.
+            if len(self._extra_levels) == _MAX_EXTRA_LEVELS:
+                dropped = self._levels.pop(self._extra_levels.pop(0))
+                for host in self.hosts.values():
+                    host.domains = [domain for domain in host.domains if domain.level is not dropped]
+            self._extra_levels.append(key)
+            self._index(key)
+        return self._levels[key]
+
+    def indexed(self, key: str) -> Level | None:
+        """A level that exists already."""
+        return self._levels.get(key)
+
+    def all_profiles(self, topologies: Iterable[str | None] | None = None) -> Iterator[Profile]:
+        for topology in self.profiles if topologies is None else topologies:
+            yield from self.profiles.get(topology, {}).values()
+
+    def _index(self, key: str) -> None:
+        level = self._levels[key] = Level(key)
+        for host in self.hosts.values():
+            if key in host.node.labels:
+                self._join(host, level, host.node.labels[key])
+
+    def _learn(self, labels: dict[str, str]) -> None:
+        widened = False
+        for key, value in labels.items():
+            if key in self.unprofiled or key in _ALWAYS_PROFILED:
+                continue
+            seen = self._values.get(key)
+            if seen is None:
+                seen = self._values[key] = set()
+                if names.is_sub_slice_label(key):
+                    self.unprofiled.add(key)
+                    self._levels.setdefault(key, Level(key))
+            seen.add(value)
+            if len(seen) > _MAX_PROFILE_VALUES:
+                self.unprofiled.add(key)
+                widened = True
+        if widened:  # At most once for each label key, and mostly within the first few nodes.
+            for host in list(self.hosts.values()):
+                self._remove(host)
+                self._add(host.node)
+
+    def _profile_key(self, node: Node) -> tuple[str, int, tuple[Taint, ...], frozenset[tuple[str, str]]]:
+        shared = frozenset(item for item in node.labels.items() if item[0] not in self.unprofiled)
+        return node.resource, node.chips, node.taints, shared
+
+    def _add(self, node: Node) -> None:
+        key = self._profile_key(node)
+        profiles = self.profiles.setdefault(node.labels.get(names.TOPOLOGY), {})
+        profile = profiles.get(key) or profiles.setdefault(key, Profile(*key[:3], dict(key[3])))
+        profile.hosts += 1
+        host = self.hosts[node.name] = Host(node, profile, [])
+        self._recount(host)
+        for label, level in self._levels.items():
+            # Every host has a pool, if only the nameless one. It comes first in `domains`.
+            if label in node.labels or label == names.NODE_POOL:
+                self._join(host, level, node.labels.get(label, ""))
+
+    def _remove(self, host: Host) -> None:
+        profile = host.profile
+        del self.hosts[host.node.name]
+        self._set(host, 0, False, False)
+        for domain in host.domains:
+            self._unshelve(domain)
+            del domain.hosts[host.node.name]
+            tally(domain.profiles, profile, -1)
+            if domain.hosts:
+                self._shelve(domain)
+            elif domain.pool:
+                del domain.level.domains[f"{domain.pool.value}/{domain.value}"], domain.pool.parts[domain]
+                tally(domain.level.uses, domain.value, -1)
+            else:
+                del domain.level.domains[domain.value]
+        profile.hosts -= 1
+        if not profile.hosts:
+            topology = profile.labels.get(names.TOPOLOGY)
+            del self.profiles[topology][
+                profile.resource, profile.chips, profile.taints, frozenset(profile.labels.items())
+            ]
+            if not self.profiles[topology]:
+                del self.profiles[topology]
+
+    def _join(self, host: Host, level: Level, value: str) -> None:
+        pool = host.domains[0] if names.is_sub_slice_label(level.key) else None
+        address = f"{pool.value}/{value}" if pool else value
+        domain = level.domains.get(address)
+        if domain is None:
+            domain = level.domains[address] = Domain(level, value, pool)
+            if pool:
+                pool.parts[domain] = None
+                tally(level.uses, value, 1)
+        self._unshelve(domain)
+        host.domains.append(domain)
+        domain.hosts[host.node.name] = host
+        tally(domain.profiles, host.profile, 1)
+        self._adjust(domain, host, host.free, host.busy, host.exclusive)
+
+    def _recount(self, host: Host) -> None:
+        node = host.node
+        taken = self._taken.get(node.name, 0)
+        self._set(host, max(0, node.chips - taken) if node.usable else 0, taken > 0, node.name in self._exclusive)
+
+    def _set(self, host: Host, free: int, busy: bool, exclusive: bool) -> None:
+        change = (free - host.free, busy - host.busy, exclusive - host.exclusive)
+        host.free, host.busy, host.exclusive = free, busy, exclusive
+        if any(change):
+            for domain in host.domains:
+                self._adjust(domain, host, *change)
+
+    def _adjust(self, domain: Domain, host: Host, free: int, busy: int, exclusive: int) -> None:
+        before = (not domain.busy, not domain.exclusive)
+        domain.free += free
+        domain.busy += busy
+        domain.exclusive += exclusive
+        if host.free:
+            domain.open[host.node.name] = host
+        else:
+            domain.open.pop(host.node.name, None)
+            if not domain.open:
+                domain.open.clear()  # Gives its table back. In a busy cluster most domains are full.
+        self._shelve(domain)
+        if before != (not domain.busy, not domain.exclusive):
+            for part in domain.parts:
+                self._shelve(part)
+
+    def _shelve(self, domain: Domain) -> None:
+        whole = domain.pool or domain
+        closed = whole.exclusive and whole.level.key == names.NODE_POOL
+        rank = (not whole.busy, 0 if closed else domain.free)
+        if rank != domain.rank:
+            self._unshelve(domain)
+            domain.rank = rank
+            for profile in domain.profiles:
+                domain.level.shelves.setdefault(profile, {}).setdefault(rank, {})[domain] = None
+
+    def _unshelve(self, domain: Domain) -> None:
+        if domain.rank is None:
+            return
+        shelves = domain.level.shelves
+        for profile in domain.profiles:
+            ranks = shelves[profile]
+            del ranks[domain.rank][domain]
+            if not ranks[domain.rank]:
+                del ranks[domain.rank]
+                if not ranks:
+                    del shelves[profile]
+        domain.rank = None

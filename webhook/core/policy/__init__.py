@@ -1,0 +1,1 @@
+"""RoutingPolicy: its format, and its rules, which both narrow and judge."""

@@ -1,0 +1,1 @@
+"""What each platform calls its hardware, and what it demands of a pod."""

@@ -1,0 +1,1 @@
+"""From an outcome to edits, patches and words."""

@@ -1,0 +1,166 @@
+"""Adding our constraints to a pod's affinity, and taking them out again.
+
+Invariant: a node passes the result exactly when it passes the user's own terms and all of ours.
+"""
+
+from functools import lru_cache
+
+from msgspec import Struct
+
+from webhook.core import names
+from webhook.core.selectors import NODE_TERMS, PREFERRED, REQUIRED, is_empty
+from webhook.core.tree import Json, get, put_or_prune
+from webhook.core.workloads.ask import Values
+from webhook.core.workloads.templates import MAX_TERMS, UnreadableError, required_terms
+
+_TOP_WEIGHT = 100
+# Later choices stay allowed, but share the lowest rank: weights are whole numbers, and `*` lists hundreds.
+_MAX_RANKED = 16
+_ANY_NODE: Json = {}  # Told by identity from a user's empty term, which matches no node.
+
+
+class Additions(Struct, frozen=True, omit_defaults=True):
+    lifted: dict[str, str] = {}  # The user's one-value `In`s, which a list has taken the place of.
+    ranked: dict[str, Values] = {}  # Required, and preferred in this order.
+    required: dict[str, Values] = {}
+    barred: dict[str, tuple[str, ...]] = {}
+    preferred: dict[str, str] = {}
+    # Node labels for pod affinity: the gang must share one value, should share one, and keeps it to itself.
+    together: tuple[str, ...] = ()
+    near: tuple[str, ...] = ()
+    apart: tuple[str, ...] = ()
+
+
+NO_ADDITIONS = Additions()
+
+
+def with_additions(additions: Additions, affinity: Json | None, gang: str, tier: str) -> Json:
+    terms = lift(get(affinity, NODE_TERMS) or [], additions.lifted)
+    for options in _expressions(additions):
+        # `value|~` needs an OR, which only separate terms can say.
+        terms = [each for term in terms or [_ANY_NODE] for each in _and(term, options)]
+        if len(terms) > MAX_TERMS:
+            raise UnreadableError(f"each '~' doubles its affinity terms, which come to over {MAX_TERMS}; use fewer")
+    result = put_or_prune(affinity, NODE_TERMS, _distinct(terms))
+    for path, ours in _appended(additions, gang, tier):
+        result = put_or_prune(result, path, [*(get(result, path) or ()), *ours])
+    return result
+
+
+def without_additions(additions: Additions, affinity: Json | None, gang: str, tier: str) -> Json:
+    ours = _expressions(additions)
+    lifted = [_in(key, (value,)) for key, value in additions.lifted.items()]
+    terms = []
+    for term in required_terms(affinity) or [_ANY_NODE]:
+        if term is not _ANY_NODE and is_empty(term):
+            terms.append(term)
+            continue
+        kept = list(term.get("matchExpressions") or ())
+        for options in ours:
+            # From the end, where ours were added: the user may have written the very same expression.
+            index = next((index for index in reversed(range(len(kept))) if kept[index] in options), None)
+            if index is not None:
+                del kept[index]
+        keys = {each["key"] for each in kept}
+        term = put_or_prune(term, ("matchExpressions",), kept + [each for each in lifted if each["key"] not in keys])
+        if is_empty(term):
+            terms = []
+            break
+        terms.append(term)
+    result = put_or_prune(affinity, NODE_TERMS, _distinct(terms))
+    for path, added in _appended(additions, gang, tier):
+        theirs = list(reversed(get(result, path) or ()))
+        for each in added:
+            if each in theirs:
+                theirs.remove(each)
+        result = put_or_prune(result, path, theirs[::-1])
+    return result
+
+
+def lift(terms: list[Json], lifted: dict[str, str]) -> list[Json]:
+    """The user's terms less their baselines. An empty list admits every node."""
+    if not lifted:
+        return terms
+    result = []
+    for term in terms:
+        if not is_empty(term):
+            kept = [each for each in term.get("matchExpressions") or () if each["key"] not in lifted]
+            term = put_or_prune(term, ("matchExpressions",), kept)
+            if is_empty(term):
+                return []
+        result.append(term)
+    return result
+
+
+def _and(term: Json, options: list[Json]) -> list[Json]:
+    if term is not _ANY_NODE and is_empty(term):
+        return [term]
+    return [{**term, "matchExpressions": [*(term.get("matchExpressions") or ()), option]} for option in options]
+
+
+def _distinct(terms: list[Json]) -> list[Json]:
+    return terms if len(terms) < 2 else [term for index, term in enumerate(terms) if term not in terms[:index]]
+
+
+def _in(key: str, values: Values) -> Json:
+    if values == (None,):
+        return {"key": key, "operator": "DoesNotExist"}
+    return {"key": key, "operator": "In", "values": list(values)}
+
+
+def _expressions(additions: Additions) -> list[list[Json]]:
+    """All of these must hold, each by any one of its options."""
+    found = []
+    for key, values in (*additions.ranked.items(), *additions.required.items()):
+        if None in values and len(values) > 1:
+            found.append([_in(key, tuple(value for value in values if value is not None)), _in(key, (None,))])
+        else:
+            found.append([_in(key, values)])
+    for key, barred in additions.barred.items():
+        found.append([{"key": key, "operator": "NotIn", "values": list(barred)}])
+    return found
+
+
+def _appended(additions: Additions, gang: str, tier: str) -> list[tuple[tuple[str, ...], list[Json]]]:
+    """What goes on the end of the affinity's other lists."""
+    preferences = []
+    top = _TOP_WEIGHT
+    for key, values in (*additions.ranked.items(), *((key, (value,)) for key, value in additions.preferred.items())):
+        if len(values) > 1 or key in additions.preferred:
+            weights, top = _weights(min(len(values), _MAX_RANKED), top)
+            preferences += [
+                {"weight": weight, "preference": {"matchExpressions": [_in(key, (value,))]}}
+                for weight, value in zip(weights, values, strict=False)
+            ]
+    lists: list[tuple[tuple[str, ...], list[Json]]] = [(("nodeAffinity", PREFERRED), preferences)]
+    if gang:
+        peers = {"labelSelector": {"matchLabels": {names.GANG_LABEL: gang}}}
+        # Only rivals of the same priority: the scheduler cannot preempt its way past an anti-affinity.
+        rivals = {
+            "labelSelector": {
+                "matchLabels": {names.TIER_LABEL: tier},
+                "matchExpressions": [{"key": names.GANG_LABEL, "operator": "NotIn", "values": [gang]}],
+            },
+            "namespaceSelector": {},
+        }
+        near = [{"weight": _TOP_WEIGHT, "podAffinityTerm": {**peers, "topologyKey": key}} for key in additions.near]
+        lists += [
+            (("podAffinity", REQUIRED), [{**peers, "topologyKey": key} for key in additions.together]),
+            (("podAffinity", PREFERRED), near),
+            (("podAntiAffinity", REQUIRED), [{**rivals, "topologyKey": key} for key in additions.apart]),
+        ]
+    return [each for each in lists if each[1]]
+
+
+@lru_cache(maxsize=2048)
+def _weights(count: int, top: int) -> tuple[tuple[int, ...], int]:
+    """Falling weights for one list, and the top weight for the next list, which must count for less.
+
+    The scheduler scales scores so that the best node gets 100. Only ratios matter, so each weight is half
+    the last, as far as whole numbers allow.
+    """
+    top = max(top, count)
+    ratio = max(0.5, top ** (-1 / max(1, count - 1)))
+    weights = tuple(max(count - rank, round(top * ratio**rank)) for rank in range(count))
+    smallest_step = weights[-2] - weights[-1] if count > 1 else top
+    return weights, max(1, smallest_step - 1)

@@ -1,0 +1,81 @@
+"""UPDATE: putting back what CREATE added, so that applying the same file again changes nothing."""
+
+from webhook.core import names
+from webhook.core.decision import Decision
+from webhook.core.render import edit as edits
+from webhook.core.render.affinity import NO_ADDITIONS, with_additions, without_additions
+from webhook.core.render.edit import ANNOTATIONS, Edit
+from webhook.core.routing import without_pool_exclusivity
+from webhook.core.tree import EMPTY, Json, get, put, updated
+from webhook.core.workloads.ask import users_annotations
+from webhook.core.workloads.kinds import Kind
+from webhook.core.workloads.templates import POD_OF_JOB, Template, read_templates
+
+
+def carry_over(kind: Kind, new: Json, old: Json) -> Json:
+    before = {template.name: template for template in read_templates(kind, old)}
+    # Kueue, whatever its account is called, writes a flavor's selector as it resumes. That may equal the baseline.
+    resumed = get(old, ("spec", "suspend")) and not get(new, ("spec", "suspend"))
+    for template in read_templates(kind, new):
+        was = before.get(template.name)
+        if was is None or was.root == template.root or not (edit := edits.stored_edit(was.root)):
+            continue
+        if not (resumed and edit.queued and edits.stored_edit(template.root)):
+            new = put(new, template.path, _restored(edit, template, was))
+        if edit.dynamic and not any(get(old, (*ANNOTATIONS, key)) for key in names.EXCLUSIVE_KEYS):
+            new = without_pool_exclusivity(new, Decision())
+    return _keep(new, old, ANNOTATIONS, (names.DECISION,))
+
+
+def asks_differ(kind: Kind, new: Json, old: Json) -> bool:
+    return _asks(kind, new) != _asks(kind, old)
+
+
+def scheduling_differs(kind: Kind, new: Json, old: Json) -> bool:
+    """Whether anything that routing reads has changed. A new image or replica count is no such thing."""
+    return asks_differ(kind, new, old) or _scheduling(kind, new) != _scheduling(kind, old)
+
+
+def _asks(kind: Kind, document: Json) -> list[dict[str, str]]:
+    levels = [document, *(level for each in read_templates(kind, document) for level in (each.root, each.pod))]
+    return [dict(users_annotations(get(level, ANNOTATIONS) or EMPTY)) for level in levels]
+
+
+def _scheduling(kind: Kind, document: Json) -> list[object]:
+    return [
+        (
+            (each.resource, each.chips, each.pods, each.per_slice, each.selector, each.spec.get("affinity") or None),
+            (each.annotations.get(names.SLICE_TOPOLOGY), each.has_label(names.QUEUE, document)),
+        )
+        for each in read_templates(kind, document)
+    ]
+
+
+def _restored(edit: Edit, template: Template, was: Template) -> Json:
+    root, job = template.root, template.slot.job
+    for path, changes in edit.maps(job):
+        current, stored = get(root, path) or EMPTY, get(was.root, path) or EMPTY
+        # Only where the file's own value has come back. Any other value is somebody's deliberate edit.
+        root = updated(
+            root, path, {key: stored.get(key) for key, (written, _) in changes.items() if current.get(key) == written}
+        )
+    for path, keys in (*edits.marks(job), ((*POD_OF_JOB, *ANNOTATIONS) if job else ANNOTATIONS, (names.DECISION,))):
+        root = _keep(root, was.root, path, keys)
+
+    path = edits.affinity_path(job)
+    current, stored = get(root, path), get(was.root, path)
+    if edit.affinity == NO_ADDITIONS or current == stored:
+        return root
+
+    def redone(affinity: Json | None) -> Json:
+        written = without_additions(edit.affinity, affinity, edit.gang, edit.tier)
+        return with_additions(edit.affinity, written, edit.gang, edit.tier)
+
+    wanted = redone(current)
+    result: Json = put(root, path, stored if wanted == redone(stored) else wanted)
+    return result
+
+
+def _keep(new: Json, old: Json, path: tuple[str | int, ...], keys: tuple[str, ...]) -> Json:
+    current, stored = get(new, path) or EMPTY, get(old, path) or EMPTY
+    return updated(new, path, {key: stored[key] for key in keys if key in stored and key not in current})

@@ -1,0 +1,151 @@
+"""One template's changes, as data that can be applied, undone and stored.
+
+The stored form, in the annotation toporoute.dev/applied, is how a child learns what its parent asked for,
+how a second pass comes to the same result, and how an UPDATE keeps what CREATE added. It is a released
+format: add fields with defaults, and change none.
+"""
+
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from webhook.core import names
+from webhook.core.render.affinity import NO_ADDITIONS, Additions, with_additions, without_additions
+from webhook.core.tree import EMPTY, Json, Path, get, put, updated
+from webhook.core.workloads.templates import POD_OF_JOB, UnreadableError
+
+Changes = dict[str, tuple[str | int | bool | None, str | int | None]]  # What each key was, and what it became.
+ANNOTATIONS = ("metadata", "annotations")
+LABELS = ("metadata", "labels")
+_MAX_STORED_CHARS = 65_536
+
+
+class Group(Struct, frozen=True, array_like=True):
+    """What a whole LeaderWorkerSet or Ray group needs, which none of its pods can tell alone."""
+
+    resource: str
+    chips: int
+    pods: int
+
+
+class Edit(Struct, omit_defaults=True, rename="camel"):
+    v: Literal[1]
+    selector: Changes = {}
+    pod_annotations: Changes = {}
+    annotations: Changes = {}  # On the Job template, else the pod template.
+    counts: Changes = {}
+    affinity: Additions = NO_ADDITIONS
+    gang: str = ""
+    tier: str = ""
+    place: str = ""
+    # Not changes, but what the children must know.
+    queued: bool = False
+    dynamic: bool = False
+    settled: dict[str, str] = {}  # Selector values that Kueue or a resize has decided.
+    group: Group | None = None
+
+    def maps(self, job: bool) -> list[tuple[Path, Changes]]:
+        pod = POD_OF_JOB if job else ()
+        return [
+            (selector_path(job), self.selector),
+            ((*pod, *ANNOTATIONS), self.pod_annotations),
+            (ANNOTATIONS, self.annotations),
+            (("spec",), self.counts),
+        ]
+
+
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(Edit).decode
+
+
+def changes_to(current: Json, wanted: dict[str, str | None] | dict[str, int]) -> Changes:
+    return {key: (current.get(key), value) for key, value in wanted.items() if current.get(key) != value}
+
+
+def marks(job: bool) -> list[tuple[Path, tuple[str, ...]]]:
+    """The keys that only toporoute writes, apart from the decision."""
+    pod = POD_OF_JOB if job else ()
+    return [
+        (ANNOTATIONS, (names.APPLIED,)),
+        (LABELS, (names.GANG_LABEL,)),
+        ((*pod, *ANNOTATIONS), (names.PLACE,)),
+        ((*pod, *LABELS), (names.GANG_LABEL, names.TIER_LABEL)),
+    ]
+
+
+def selector_path(job: bool) -> Path:
+    return (*POD_OF_JOB, "spec", "nodeSelector") if job else ("spec", "nodeSelector")
+
+
+def affinity_path(job: bool) -> Path:
+    return (*POD_OF_JOB, "spec", "affinity") if job else ("spec", "affinity")
+
+
+def stored_edit(root: Json) -> Edit | None:
+    text = get(root, (*ANNOTATIONS, names.APPLIED))
+    if text is None:
+        return None
+    try:
+        if len(str(text)) > _MAX_STORED_CHARS:
+            raise msgspec.DecodeError("it is too long")
+        return _decode(str(text))
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise UnreadableError(f"{names.APPLIED} is not as toporoute wrote it; remove that annotation") from error
+
+
+def apply(edit: Edit, root: Json, job: bool) -> Json:
+    pod = (get(root, POD_OF_JOB) or EMPTY) if job else root
+    spec = pod.get("spec") or EMPTY
+    if edit.selector:
+        spec = updated(spec, ("nodeSelector",), {key: now for key, (_, now) in edit.selector.items()})
+    if edit.affinity is not NO_ADDITIONS:
+        spec = {**spec, "affinity": with_additions(edit.affinity, spec.get("affinity"), edit.gang, edit.tier)}
+    if spec is not EMPTY:
+        pod = {**pod, "spec": spec}
+
+    stored = _encode(edit).decode()
+    if len(stored) > _MAX_STORED_CHARS:
+        raise UnreadableError(f"its lists come to over {_MAX_STORED_CHARS} characters")
+    outer = {key: now for key, (_, now) in edit.annotations.items()} | {names.APPLIED: stored}
+    inner = {key: now for key, (_, now) in edit.pod_annotations.items()}
+    gang = {names.GANG_LABEL: edit.gang} if edit.gang else {}
+    if edit.place:
+        inner[names.PLACE] = edit.place
+    pod = updated(pod, LABELS, gang | {names.TIER_LABEL: edit.tier} if edit.tier else gang)
+    if not job:
+        return updated(pod, ANNOTATIONS, inner | outer)
+    counts = {key: now for key, (_, now) in edit.counts.items()}
+    job_spec = {**(root.get("spec") or EMPTY), **counts, "template": updated(pod, ANNOTATIONS, inner)}
+    return updated(updated({**root, "spec": job_spec}, ANNOTATIONS, outer), LABELS, gang)
+
+
+def undo(edit: Edit, root: Json, job: bool, keep_asks: bool) -> Json:
+    """The template as its author wrote it. What someone else has changed since stays as they left it.
+
+    `keep_asks` is for a child: the annotations that were copied down to it are now its own.
+    """
+    for path, changes in edit.maps(job):
+        current = get(root, path) or EMPTY
+        restored = {
+            key: was
+            for key, (was, now) in changes.items()
+            if current.get(key) == now and not (keep_asks and key in names.ASKS)
+        }
+        root = updated(root, path, restored)
+    for path, keys in marks(job):
+        root = updated(root, path, dict.fromkeys(keys))
+    path = affinity_path(job)
+    if edit.affinity != NO_ADDITIONS:
+        root = put(root, path, without_additions(edit.affinity, get(root, path), edit.gang, edit.tier))
+    return root
+
+
+def format_place(pins: dict[str, str | None]) -> str:
+    """In the syntax of toporoute.dev/node-constraints."""
+    return ",".join(f"{key}={'~' if value is None else value}" for key, value in pins.items()) or "any"
+
+
+def parse_place(place: str) -> dict[str, str | None]:
+    pairs = (pair.partition("=") for pair in place.split(","))
+    return {key: None if value == "~" else value for key, equals, value in pairs if equals}

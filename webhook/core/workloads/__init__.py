@@ -1,0 +1,1 @@
+"""From a manifest to the pod sets and gangs in it."""

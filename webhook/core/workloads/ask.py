@@ -1,0 +1,193 @@
+"""What a user asked for: the annotations, parsed."""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+
+from msgspec import Struct
+
+from webhook.core import names
+from webhook.core.providers.gke import hardware
+from webhook.core.text import is_label_key, is_label_value, quoted
+from webhook.core.tree import Json
+
+# Limits, far above real use. They bound the patch and the search for room.
+MAX_ANNOTATION_CHARS = 16_384
+MAX_VALUES = 64
+MAX_KEYS = 16
+MAX_DOMAINS = 4  # Each needs an index of its own.
+
+ANY_LARGER = "*"
+Values = tuple[str | None, ...]  # Best first. None stands for `~`: the label is absent.
+
+_WRITTEN_BY_US = frozenset((names.DECISION, names.APPLIED, names.PLACE))
+_PADDING = " \t\r\n\"'`\u00a0\u200b\ufeff\u2018\u2019\u201c\u201d"
+_split_constraints = re.compile(r"[,\n]").split
+_VALUE_HELP = "use up to 63 letters, digits, '-', '_' and '.', starting and ending with a letter or digit"
+
+
+class Ask(Struct, frozen=True):
+    """A field is None where nothing was said, so that an outer level or a default can speak."""
+
+    topologies: tuple[str, ...] | None = None
+    constraints: dict[str, Values] | None = None
+    dynamic: str | None = None
+    resize: bool | None = None
+    domains: tuple[str, ...] | None = None
+    faults: tuple[str, ...] = ()
+
+    @property
+    def wants_routing(self) -> bool:
+        return bool(self.topologies or self.constraints or self.dynamic or self.resize or self.domains)
+
+    def over(self, outer: "Ask") -> "Ask":
+        """This ask, with the outer one filling what it leaves unsaid."""
+        if outer is NO_ASK:
+            return self
+        if self is NO_ASK and not outer.faults:
+            return outer
+        return Ask(
+            outer.topologies if self.topologies is None else self.topologies,
+            outer.constraints if self.constraints is None else self.constraints,
+            outer.dynamic if self.dynamic is None else self.dynamic,
+            outer.resize if self.resize is None else self.resize,
+            outer.domains if self.domains is None else self.domains,
+            self.faults,
+        )
+
+
+NO_ASK = Ask()
+
+
+def annotation_text(value: object) -> str:
+    """The text that a YAML scalar left unquoted stands for."""
+    if isinstance(value, str):
+        return value
+    return "" if value is None else str(value).lower()
+
+
+def users_annotations(annotations: Json) -> list[tuple[str, str]]:
+    """Those under our prefix that toporoute did not write itself, as text."""
+    return [
+        (key, annotation_text(value))
+        for key, value in annotations.items()
+        if key.startswith(names.PREFIX) and key not in _WRITTEN_BY_US
+    ]
+
+
+def parse_ask(annotations: Json | None) -> Ask:
+    ours = users_annotations(annotations) if annotations else None
+    if not ours:
+        return NO_ASK
+    faults: list[str] = []
+    topologies = constraints = dynamic = resize = domains = None
+    listed: Values = ()
+    for key, text in ours[:MAX_KEYS]:
+        problems: list[str] = []
+        if key not in names.ASKS:
+            faults.append(_unknown(key))
+        elif len(text) > MAX_ANNOTATION_CHARS:
+            problems.append(f"it is over {MAX_ANNOTATION_CHARS} characters; shorten it")
+        elif key == names.ASK_TOPOLOGY:
+            topologies = _words(text, _shape, problems)
+        elif key == names.ASK_CONSTRAINTS:
+            constraints = _constraints(text, problems)
+            listed = constraints.pop(names.TOPOLOGY, ())
+        elif key == names.ASK_DYNAMIC:
+            dynamic = _choice(text, ("auto", "true", "false"), problems)
+        elif key == names.ASK_RESIZE:
+            resize = _choice(text, ("true", "false"), problems) == "true"
+        else:
+            domains = _words(text, _domain, problems, MAX_DOMAINS)
+        if problems:
+            faults.extend(f"{key} {quoted(text)}: {problem}" for problem in dict.fromkeys(problems))
+    if listed:
+        topologies = tuple(dict.fromkeys([*(topologies or ()), *filter(None, listed)]))
+    return Ask(topologies, constraints, dynamic, resize, domains, tuple(faults))
+
+
+def _unknown(key: str) -> str:
+    from difflib import get_close_matches  # Only a typo pays for this import.
+
+    if key == names.POLICY_LABEL:
+        return f"{key} is a label for a namespace, not an annotation; remove it"
+    (nearest,) = get_close_matches(key[:100], names.ASKS, n=1, cutoff=0)
+    return f"unknown annotation {quoted(key)}; did you mean {nearest}?"
+
+
+def _words(
+    text: str, clean: Callable[[str, list[str]], str | None], problems: list[str], most: int = MAX_VALUES
+) -> tuple[str, ...]:
+    """Split a pipe list, clean each element and drop repeats."""
+    if not text.strip(_PADDING):
+        return ()
+    elements = text.split("|", most)
+    if len(elements) > most:
+        problems.append(f"it lists over {most} values; list fewer")
+        return ()
+    words: dict[str, None] = {}
+    for padded in elements:
+        if not (element := padded.strip(_PADDING)):
+            problems.append("it has an empty element; remove the extra '|'")
+        elif word := clean(element, problems):
+            words[word] = None
+    return tuple(words)
+
+
+@lru_cache(maxsize=1024)
+def _known_shape(element: str) -> str | None:
+    return element if element == ANY_LARGER else hardware.clean_shape(element)
+
+
+def _shape(element: str, problems: list[str]) -> str | None:
+    if len(element) < 32 and (shape := _known_shape(element)):
+        return shape
+    hint = "separate alternatives with '|'" if "," in element else hardware.SHAPE_HELP
+    problems.append(f"{quoted(element)} is not a topology; {hint}")
+    return None
+
+
+def _value(element: str, problems: list[str]) -> str | None:
+    if element in ("True", "False", "TRUE", "FALSE"):
+        return element.lower()
+    if element == "~" or is_label_value(element):
+        return element
+    problems.append(f"{quoted(element)} is not a label value; {_VALUE_HELP}")
+    return None
+
+
+def _domain(element: str, problems: list[str]) -> str | None:
+    key = hardware.DOMAINS.get(element.lower(), element)
+    if is_label_key(key):
+        return key
+    problems.append(f"{quoted(element)} is not a domain; write {', '.join(hardware.DOMAINS)} or a node label key")
+    return None
+
+
+def _choice(text: str, choices: tuple[str, ...], problems: list[str]) -> str:
+    word = text.strip(_PADDING).lower()
+    if word and word not in choices:
+        problems.append(f"write one of {', '.join(choices)}")
+    return word
+
+
+def _constraints(text: str, problems: list[str]) -> dict[str, Values]:
+    constraints: dict[str, Values] = {}
+    for entry in _split_constraints(text):
+        padded, equals, listed = entry.partition("=")
+        key = padded.strip(_PADDING)
+        if not (key or equals):
+            continue
+        if len(constraints) >= MAX_KEYS or len(problems) >= MAX_KEYS:
+            problems.append(f"it has over {MAX_KEYS} constraints; list fewer")
+            break
+        if not equals or not listed.strip(_PADDING):
+            problems.append(f"{quoted(key)} has no value; write key=value|value, with commas only between keys")
+            continue
+        if not is_label_key(key):
+            problems.append(f"{quoted(key)} is not a label key; write a name such as {names.NODE_POOL}")
+        words = _words(listed, _shape if key == names.TOPOLOGY else _value, problems)
+        values: Values = tuple([None if word == "~" else word for word in words]) if "~" in words else words
+        if constraints.setdefault(key, values) != values:
+            problems.append(f"{quoted(key)} is given twice; give it once, with its values joined by '|'")
+    return constraints

@@ -1,0 +1,78 @@
+"""The fields of a workload that the evaluator reads, as a type for msgspec.
+
+Decoding to it skips everything else, which is most of a large object, and checks the nesting, so the
+evaluator can trust it. Leaves stay untyped: a custom resource reaches a webhook before its schema is checked.
+"""
+
+from typing import Any, TypedDict, cast
+
+from webhook.core.providers.gke import hardware
+from webhook.core.tree import Json
+from webhook.core.workloads.kinds import KINDS
+
+_MAP = dict[str, Any]
+_CHIPS = dict.fromkeys(hardware.RESOURCES, Any)
+_CONTAINER = {"restartPolicy": Any, "resources": {"limits": _CHIPS, "requests": _CHIPS}}
+_METADATA = {"annotations": _MAP, "labels": _MAP}
+POD_CONTAINERS = {"containers[]": _CONTAINER, "initContainers[]": _CONTAINER}
+_POD = {
+    "metadata": _METADATA,
+    "spec": {
+        **POD_CONTAINERS,
+        "affinity": _MAP,  # Whole, because its lists may be rewritten.
+        "nodeSelector": _MAP,
+        "nodeName": Any,
+        "priorityClassName": Any,
+        "schedulingGates[]": {"name": Any},
+        "tolerations[]": dict.fromkeys(("key", "operator", "value", "effect"), Any),
+    },
+}
+_JOB = {
+    "metadata": _METADATA,
+    "spec": {**dict.fromkeys(("parallelism", "completions", "completionMode", "suspend"), Any), "template": _POD},
+}
+_OBJECT = {
+    "metadata": {
+        **_METADATA,
+        **dict.fromkeys(("name", "generateName"), Any),
+        "ownerReferences[]": dict.fromkeys(("apiVersion", "kind", "controller"), Any),
+    },
+    "spec": {"suspend": Any},
+}
+
+
+def _merge(into: Json, path: str | None, fields: Any) -> None:
+    if path is None:
+        return
+    for step in reversed(path.split(".") if path else ()):
+        fields = {step: fields}
+    for key, value in fields.items():
+        if isinstance(value, dict):
+            _merge(into.setdefault(key, {}), "", value)
+        else:
+            into[key] = value
+
+
+def typed(name: str, fields: Json) -> Any:
+    """A TypedDict for a tree of fields. Each may be absent or null; a key ending in `[]` is a list."""
+    types = {}
+    for key, value in fields.items():
+        item = typed(key, value) if isinstance(value, dict) else value
+        types[key.removesuffix("[]")] = list[item] | None if key.endswith("[]") else item | None  # type: ignore[valid-type]
+    return cast(Any, TypedDict)(name, types, total=False)
+
+
+def _workload_fields() -> Json:
+    """One tree for all kinds, so that a review is decoded in one pass, before its kind is known."""
+    fields: Json = {}
+    _merge(fields, "", _OBJECT)
+    for kind in KINDS:
+        _merge(fields, kind.forward_to, list[_MAP])
+        for slot in kind.slots:
+            _merge(fields, slot.path, _JOB if slot.job else _POD)
+            for path in (slot.name, slot.copies, slot.min_copies, slot.size, slot.part):
+                _merge(fields, path, Any)
+    return fields
+
+
+WorkloadFields = typed("WorkloadFields", _workload_fields())

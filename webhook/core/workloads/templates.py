@@ -1,0 +1,224 @@
+"""A request to the evaluator, and a uniform view of the templates inside it."""
+
+from functools import lru_cache
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from webhook.core import names, selectors
+from webhook.core.inventory.nodes import pod_chips
+from webhook.core.providers.gke import hardware
+from webhook.core.text import shown
+from webhook.core.tree import EMPTY, Json, Path, get
+from webhook.core.workloads.kinds import Kind, Slot, kind_of
+from webhook.core.workloads.schema import WorkloadFields
+
+MAX_TEMPLATES = 256
+MAX_TERMS = 64
+MAX_SELECTOR_KEYS = 128
+# Of all a workload's affinities together, as they come and as they are left. Each term repeats every list.
+MAX_AFFINITY_BYTES = 512 << 10
+
+POD_OF_JOB = ("spec", "template")
+_ACCOUNT = "system:serviceaccount:"
+
+
+class UnreadableError(Exception):
+    """A field that the evaluator needs has the wrong form, or is past a limit."""
+
+
+class Workload(Struct, frozen=True):
+    kind: Kind
+    object: Json  # Converted to WorkloadFields.
+    namespace: str = ""
+    old: Json | None = None  # Set on UPDATE.
+    # "explain" also looks for room where admission would not; "rescue" places a routed Job afresh.
+    purpose: Literal["mutate", "validate", "explain", "rescue"] = "mutate"
+    user: str | None = None  # None offline, where owner references are taken at their word.
+    nonce: str = ""  # Tells apart objects that have no name yet.
+    unreadable: str = ""  # Why `object` could not be converted; it is then the document as it came.
+
+    @property
+    def owner(self) -> Kind | None:
+        """The kind of workload that controls this one."""
+        for reference in get(self.object, ("metadata", "ownerReferences")) or ():
+            if reference.get("controller"):
+                return kind_of(reference)
+        return None
+
+    def is_sent_by(self, controller: str) -> bool:
+        """Whether a ServiceAccount with that in its name sent this. One in this namespace could be anybody's."""
+        namespace, _, account = (self.user or "").removeprefix(_ACCOUNT).partition(":")
+        return (self.user or "").startswith(_ACCOUNT) and namespace != self.namespace and controller in account
+
+
+def read_workload(kind: Kind, document: Json, old: Json | None = None, **request: Any) -> Workload:
+    """From whole documents. The server skips this: it decodes straight to WorkloadFields."""
+    try:
+        fields, old_fields = (msgspec.convert(each, WorkloadFields | None) for each in (document, old))
+    except msgspec.ValidationError as error:
+        return Workload(kind, document, old=old, unreadable=str(error).replace("$.", ""), **request)
+    return Workload(kind, fields, old=old_fields, **request)
+
+
+class Template(Struct):
+    """One pod template, with the Job template around it if there is one."""
+
+    name: str
+    path: Path
+    slot: Slot
+    root: Json  # The Job template, else the pod template.
+    pod: Json
+    annotations: Json  # The pod's.
+    selector: Json
+    resource: str
+    chips: int  # In each pod.
+    pods: int | None  # In one Job or group. None if a Job does not say.
+    copies: int
+    per_slice: int | None = None  # Pods with chips that share a place, for a group.
+
+    @property
+    def spec(self) -> Json:
+        return self.pod.get("spec") or EMPTY
+
+    def terms(self) -> list[Json]:
+        return required_terms(self.spec.get("affinity"))
+
+    def has_label(self, key: str, outer: Json) -> bool:
+        for level in (outer, self.root, self.pod):
+            if (metadata := level.get("metadata")) and (labels := metadata.get("labels")) and labels.get(key):
+                return True
+        return False
+
+
+def required_terms(affinity: Json | None) -> list[Json]:
+    if not affinity:
+        return []
+    try:
+        msgspec.convert(affinity, selectors.Affinity)
+    except msgspec.ValidationError as error:
+        raise UnreadableError(str(error).replace("$", "affinity")) from error
+    terms: list[Json] = get(affinity, selectors.NODE_TERMS) or []
+    if len(terms) > MAX_TERMS:
+        raise UnreadableError(f"its node affinity has over {MAX_TERMS} terms; use fewer")
+    return terms
+
+
+def check_limits(kind: Kind, document: Json) -> None:
+    paths = template_paths(kind, document)
+    if len(paths) > MAX_TEMPLATES:
+        raise UnreadableError(f"it has over {MAX_TEMPLATES} templates; split it")
+    size = 0
+    for slot, path, _ in paths:
+        spec = get(document, (*path, *POD_OF_JOB, "spec") if slot.job else (*path, "spec")) or EMPTY
+        if len(spec.get("nodeSelector") or EMPTY) > MAX_SELECTOR_KEYS:
+            raise UnreadableError(f"a nodeSelector has over {MAX_SELECTOR_KEYS} keys; use fewer")
+        size = with_affinity_size(size, spec.get("affinity"))
+
+
+def with_affinity_size(size: int, affinity: Json | None) -> int:
+    """A running total, which may not pass the limit."""
+    size += len(msgspec.json.encode(affinity)) if affinity else 0
+    if size > MAX_AFFINITY_BYTES:
+        raise UnreadableError(
+            f"its affinities come to over {MAX_AFFINITY_BYTES >> 10} KiB; use fewer terms or shorter lists"
+        )
+    return size
+
+
+def template_paths(kind: Kind, document: Json) -> list[tuple[Slot, Path, int]]:
+    """Each template that is present: its slot, its path, and its index in the slot's list."""
+    found = []
+    for slot in kind.slots:
+        head, tail = _split(slot.path)
+        if tail is None:
+            paths = [(slot, head, 0)]
+        else:
+            paths = [(slot, (*head, index, *tail), index) for index in range(len(get(document, head) or ()))]
+        found += [each for each in paths if get(document, each[1]) is not None]
+    return found
+
+
+def read_templates(kind: Kind, document: Json) -> list[Template]:
+    templates = []
+    for slot, path, index in template_paths(kind, document):
+        root = get(document, path)
+        pod = (get(root, POD_OF_JOB) or EMPTY) if slot.job else root
+        spec = pod.get("spec") or EMPTY
+        name = slot.name and _field(document, slot.name, index)
+        resource, chips = pod_chips(spec)
+        templates.append(
+            Template(
+                name=f"template {shown(name)}" if name else ".".join(map(str, path)) or kind.name,
+                path=path,
+                slot=slot,
+                root=root,
+                pod=pod,
+                annotations=get(pod, ("metadata", "annotations")) or EMPTY,
+                selector=spec.get("nodeSelector") or EMPTY,
+                resource=resource,
+                chips=chips,
+                pods=_job_pods(root) if slot.job else _count(document, slot.size, index),
+                copies=max(_count(document, slot.copies, index), _count(document, slot.min_copies, index, 0)),
+            )
+        )
+        if slot.size:
+            _size_group(templates, document, index)
+    return templates
+
+
+def _size_group(templates: list[Template], document: Json, index: int) -> None:
+    """Count the group of the last template. Its leader, if it has one, comes just before it."""
+    worker = templates[-1]
+    size = worker.per_slice = worker.pods or 1
+    leader = templates[-2] if len(templates) > 1 and templates[-2].slot.leads else None
+    joins = leader is not None and _leader_joins(leader, worker)
+    if leader:
+        worker.pods = size - 1
+        worker.per_slice = size if joins and leader.chips == worker.chips else size - 1
+    worker.per_slice = _count(document, worker.slot.part, index, worker.per_slice)
+    if leader:
+        leader.per_slice = worker.per_slice if joins else 1
+
+
+def _leader_joins(leader: Template, worker: Template) -> bool:
+    """Whether the leader belongs on the workers' kind of node. One on other hardware is placed by itself."""
+    if worker.chips and not leader.chips:
+        return names.TOPOLOGY in leader.selector
+    model = hardware.RESOURCES.get(worker.resource, "")
+    return (leader.resource, leader.chips, leader.selector.get(model)) == (
+        worker.resource,
+        worker.chips,
+        worker.selector.get(model),
+    )
+
+
+def _job_pods(job: Json) -> int | None:
+    spec = job.get("spec") or EMPTY
+    parallelism, completions = spec.get("parallelism"), spec.get("completions")
+    if type(parallelism) is not int:
+        return None
+    return _clamped(min(parallelism, completions) if type(completions) is int else parallelism)
+
+
+def _count(document: Json, path: str | None, index: int, default: int = 1) -> int:
+    value = path and _field(document, path, index)
+    return _clamped(value) if type(value) is int else default
+
+
+def _clamped(count: int) -> int:
+    """The API server refuses a count outside this range, but only after we have seen it."""
+    return min(max(0, count), 2**31 - 1)
+
+
+def _field(document: Json, path: str, index: int) -> Any:
+    head, tail = _split(path)
+    return get(document, head if tail is None else (*head, index, *tail))
+
+
+@lru_cache(maxsize=256)
+def _split(path: str) -> tuple[Path, Path | None]:
+    """The steps before and after the path's `[]`."""
+    head, brackets, tail = path.partition("[]")
+    return tuple(filter(None, head.split("."))), tuple(filter(None, tail.split("."))) if brackets else None
