@@ -18,7 +18,7 @@ from webhook.cluster.live import read_cluster
 from webhook.core import names
 from webhook.core.evaluate import evaluate
 from webhook.core.workloads.kinds import JOB
-from webhook.core.workloads.templates import read_workload
+from webhook.core.workloads.request import read_workload
 
 # Each gang, and the topology of the pool that the fleet has room for it in.
 GANGS = {

@@ -87,12 +87,12 @@ def _structural(schema: Json, definitions: Json) -> Json:
 
 def hooks() -> Json:
     """Rules and CEL conditions for the chart's three hooks."""
-    routed = f"{_has(names.DECISION)} && !{_has(names.APPLIED)}"
-    not_routed = {"name": "not-a-pod-of-a-routed-job", "expression": f"!(request.kind.kind == 'Pod' && {routed})"}
+    routed = f"{_has(names.DECISION)} && !{_has(names.APPLIED)} && !{_has(names.WISH)}"
+    not_routed = {"name": "not-a-pod-that-needs-no-place", "expression": f"!(request.kind.kind == 'Pod' && {routed})"}
     annotated = " :\n".join(f"request.kind.kind == '{kind.name}' ? ({_is_annotated(kind)})" for kind in KINDS)
     # Finalizers and labels must come and go while the webhook is down.
     annotations = "{}.metadata.?annotations.orValue({{}})"
-    ours = annotations + f".filter(key, key.startsWith('{names.PREFIX}'))"
+    ours = annotations + f".filter(key, key.startsWith('{names.PREFIX}') && key != '{names.DECISION}')"
     new, old = (annotations.format(name) for name in ("object", "oldObject"))
     same_asks = " && ".join(
         f"{ours.format(name)}.all(key, {new}[?key] == {old}[?key])" for name in ("object", "oldObject")

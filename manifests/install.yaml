@@ -197,8 +197,25 @@ metadata:
     app.kubernetes.io/name: toporoute
 rules:
   - apiGroups: [""]
-    resources: [namespaces, nodes, pods]
+    resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes]
     verbs: [list, watch]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [list, watch]
+  # To give pods their place, and keep decision lines true. fence.yaml limits what may be changed.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch, patch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch, patch]
+  - apiGroups: [jobset.x-k8s.io]
+    resources: [jobsets]
+    verbs: [patch]
+  # To say what happens to a gang, and to hear the autoscaler decline.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, watch, create]
   - apiGroups: [toporoute.dev]
     resources: [routingpolicies]
     verbs: [list, watch]
@@ -214,13 +231,10 @@ rules:
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [routing.toporoute.dev]
     verbs: [get, patch]
-  # To rescue a stuck Job, and say so.
-  - apiGroups: [batch]
-    resources: [jobs]
-    verbs: [list, watch, delete]
-  - apiGroups: ["", events.k8s.io]
-    resources: [events]
-    verbs: [create]
+  # To have a gang's pods made again in another place.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
 ---
 # Source: toporoute/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -242,7 +256,7 @@ metadata:
   labels:
     app.kubernetes.io/name: toporoute
 rules:
-  # To claim room for a gang.
+  # For the ledger of bookings, and to agree on which replica dispatches.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, list, watch, create, update, delete]
@@ -300,6 +314,12 @@ spec:
       serviceAccountName: toporoute
       enableServiceLinks: false
       terminationGracePeriodSeconds: 20
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
@@ -315,16 +335,20 @@ spec:
           labelSelector:
             matchLabels:
               app.kubernetes.io/name: toporoute
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
       containers:
         - name: toporoute
           image: "toporoute:0.1.0"
           imagePullPolicy: IfNotPresent
+          resources:
+            limits:
+              memory: 1Gi
+            requests:
+              cpu: 100m
+              memory: 256Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
           args:
             - serve
             - "--host=0.0.0.0"
@@ -346,16 +370,6 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 9
-          resources:
-            limits:
-              memory: 1Gi
-            requests:
-              cpu: 100m
-              memory: 256Mi
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
       volumes:
@@ -406,18 +420,18 @@ webhooks:
         request.kind.kind == 'PathwaysJob' ? (object.?metadata.?annotations.orValue({}).exists(key, key.startsWith('toporoute.dev/'))) : false
       name: annotated
     - expression: '!(request.kind.kind == ''Pod'' && object.metadata.?annotations[?''toporoute.dev/decision''].hasValue()
-        && !object.metadata.?annotations[?''toporoute.dev/applied''].hasValue())'
-      name: not-a-pod-of-a-routed-job
+        && !object.metadata.?annotations[?''toporoute.dev/applied''].hasValue() && !object.metadata.?annotations[?''toporoute.dev/wish''].hasValue())'
+      name: not-a-pod-that-needs-no-place
     - expression: |-
         request.operation == 'CREATE' ||
         (request.kind.kind == 'Pod' ? (object.spec.?nodeSelector != oldObject.spec.?nodeSelector || object.spec.?affinity != oldObject.spec.?affinity || object.spec.?schedulingGates != oldObject.spec.?schedulingGates) :
-        object.?spec != oldObject.?spec || !(object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] == oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']) || !(object.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/')).all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/')).all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])))
+        object.?spec != oldObject.?spec || !(object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] == oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']) || !(object.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/') && key != 'toporoute.dev/decision').all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/') && key != 'toporoute.dev/decision').all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])))
       name: may-change-scheduling
     - expression: |-
         request.operation == 'CREATE' || !(request.kind.kind in ['Job', 'JobSet']) || !(
         request.userInfo.username.matches('^system:serviceaccount:.*:.*kueue') ||
         object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'JobSet') ||
-        (object.spec.?template == oldObject.spec.?template && object.spec.?parallelism == oldObject.spec.?parallelism && object.spec.?replicatedJobs == oldObject.spec.?replicatedJobs && object.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/')).all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/')).all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])))
+        (object.spec.?template == oldObject.spec.?template && object.spec.?parallelism == oldObject.spec.?parallelism && object.spec.?replicatedJobs == oldObject.spec.?replicatedJobs && object.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/') && key != 'toporoute.dev/decision').all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/') && key != 'toporoute.dev/decision').all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])))
       name: not-a-job-being-started-or-stopped
     rules:
     - apiGroups:
@@ -526,13 +540,13 @@ webhooks:
     - expression: |-
         request.operation == 'CREATE' ||
         (request.kind.kind == 'Pod' ? (object.spec.?nodeSelector != oldObject.spec.?nodeSelector || object.spec.?affinity != oldObject.spec.?affinity || object.spec.?schedulingGates != oldObject.spec.?schedulingGates) :
-        object.?spec != oldObject.?spec || !(object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] == oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']) || !(object.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/')).all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/')).all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])))
+        object.?spec != oldObject.?spec || !(object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] == oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']) || !(object.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/') && key != 'toporoute.dev/decision').all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/') && key != 'toporoute.dev/decision').all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])))
       name: may-change-scheduling
     - expression: |-
         request.operation == 'CREATE' || !(request.kind.kind in ['Job', 'JobSet']) || !(
         request.userInfo.username.matches('^system:serviceaccount:.*:.*kueue') ||
         object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'JobSet') ||
-        (object.spec.?template == oldObject.spec.?template && object.spec.?parallelism == oldObject.spec.?parallelism && object.spec.?replicatedJobs == oldObject.spec.?replicatedJobs && object.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/')).all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/')).all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])))
+        (object.spec.?template == oldObject.spec.?template && object.spec.?parallelism == oldObject.spec.?parallelism && object.spec.?replicatedJobs == oldObject.spec.?replicatedJobs && object.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/') && key != 'toporoute.dev/decision').all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/') && key != 'toporoute.dev/decision').all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])))
       name: not-a-job-being-started-or-stopped
     rules:
     - apiGroups:
@@ -651,7 +665,7 @@ webhooks:
     - expression: |-
         request.operation == 'CREATE' ||
         (request.kind.kind == 'Pod' ? (object.spec.?nodeSelector != oldObject.spec.?nodeSelector || object.spec.?affinity != oldObject.spec.?affinity || object.spec.?schedulingGates != oldObject.spec.?schedulingGates) :
-        object.?spec != oldObject.?spec || !(object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] == oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']) || !(object.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/')).all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/')).all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])))
+        object.?spec != oldObject.?spec || !(object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] == oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']) || !(object.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/') && key != 'toporoute.dev/decision').all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/') && key != 'toporoute.dev/decision').all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])))
       name: may-change-scheduling
     rules:
     - apiGroups:
@@ -738,3 +752,75 @@ webhooks:
       resources:
       - pathwaysjobs
       scope: Namespaced
+---
+# Source: toporoute/templates/fence.yaml
+# RBAC can only give the right to patch or delete every pod. This holds toporoute to the workloads that opted in, and to
+# the few fields that routing needs.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: fence.toporoute.dev
+  labels:
+    app.kubernetes.io/name: toporoute
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: ["*"], operations: [UPDATE, DELETE], resources: [pods]}
+      - {apiGroups: [batch], apiVersions: ["*"], operations: [UPDATE], resources: [jobs]}
+      - {apiGroups: [jobset.x-k8s.io], apiVersions: ["*"], operations: [UPDATE], resources: [jobsets]}
+  matchConditions:
+    - name: sent-by-toporoute
+      expression: request.userInfo.username == 'system:serviceaccount:toporoute-system:toporoute'
+  variables:
+    - name: old
+      expression: dyn(oldObject)
+    - name: new
+      expression: >-
+        dyn(request.operation == 'DELETE' ? oldObject : object)
+    - name: oldNotes
+      expression: variables.old.metadata.?annotations.orValue({})
+    - name: newNotes
+      expression: variables.new.metadata.?annotations.orValue({})
+    - name: ownNotes
+      expression: >-
+        ['toporoute.dev/decision'] + (request.kind.kind != 'Pod' ? [] : [
+          'toporoute.dev/seat', 'toporoute.dev/place',
+          'cloud.google.com/gke-tpu-slice-topology', 'controller.kubernetes.io/pod-deletion-cost'])
+    - name: ownFields
+      expression: >-
+        request.kind.kind == 'Pod' ? ['schedulingGates', 'nodeSelector', 'affinity']
+        : request.kind.kind == 'Job' ? ['parallelism', 'completions'] : []
+  validations:
+    - expression: >-
+        request.kind.kind == 'Pod' ? 'toporoute.dev/seat' in variables.oldNotes
+        : request.kind.kind == 'Job' ? 'toporoute.dev/routed' in variables.old.metadata.?labels.orValue({})
+        : 'toporoute.dev/decision' in variables.oldNotes
+      message: toporoute may touch only the workloads that it has routed
+    - expression: >-
+        [variables.old.spec, variables.new.spec].all(spec, spec.all(field,
+          field in variables.ownFields || variables.old.spec[?field] == variables.new.spec[?field]))
+      message: toporoute may change only a pod's gate, selector and affinity, and a Job's pod counts
+    - expression: >-
+        variables.old.spec.?schedulingGates.orValue([]).all(gate,
+          gate.name == 'toporoute.dev/room' || gate in variables.new.spec.?schedulingGates.orValue([]))
+      message: toporoute may lift only its own gate
+    - expression: >-
+        [variables.oldNotes, variables.newNotes].all(notes, notes.all(key,
+          key in variables.ownNotes || variables.oldNotes[?key] == variables.newNotes[?key]))
+        && variables.old.metadata.?labels == variables.new.metadata.?labels
+        && variables.old.metadata.?ownerReferences == variables.new.metadata.?ownerReferences
+        && variables.old.metadata.?finalizers.orValue([]).filter(each, each != 'batch.kubernetes.io/job-tracking')
+          == variables.new.metadata.?finalizers.orValue([]).filter(each, each != 'batch.kubernetes.io/job-tracking')
+      message: toporoute may change only its own annotations
+---
+# Source: toporoute/templates/fence.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: fence.toporoute.dev
+  labels:
+    app.kubernetes.io/name: toporoute
+spec:
+  policyName: fence.toporoute.dev
+  validationActions: [Deny]

@@ -12,7 +12,7 @@ _HEADER = "# Rendered from manifests/chart by `python -m manifests.render`. Edit
 
 def render(*options: str) -> str:
     """Run `helm template` with these further options."""
-    command = [str(program("helm")), "template", "toporoute", str(CHART), "--namespace=toporoute-system"]
+    command = [str(program("helm")), "template", "--no-hooks", "toporoute", str(CHART), "--namespace=toporoute-system"]
     done = subprocess.run([*command, "--kube-version=1.34.0", *options], capture_output=True, text=True)
     if done.returncode:
         raise ValueError(done.stderr)

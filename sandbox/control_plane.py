@@ -25,6 +25,7 @@ USERS = {
 
 # No node lifecycle controller: it would evict from nodes that send no heartbeat.
 CONTROLLERS = "job,cronjob,deployment,replicaset,statefulset,garbagecollector,podgc,namespace,serviceaccount"
+CONTROLLERS += ",resourcequota"
 
 # Owners come before what they own, so that nothing is made again behind `reset`.
 WORKLOAD_KINDS = (
@@ -116,6 +117,19 @@ class Cluster(Client):
         """End a pod as if its containers had exited."""
         name, namespace = pod["metadata"]["name"], pod["metadata"].get("namespace")
         self.patch("Pod", name, {"status": pod_status(self.get("Pod", name, namespace), phase)}, namespace, "status")
+
+    def set_ready(self, node: str, ready: bool) -> None:
+        """With the taint that the node lifecycle controller would give."""
+        key = "node.kubernetes.io/not-ready"
+        taints = [each for each in self.get("Node", node)["spec"].get("taints", []) if each["key"] != key]
+        self.patch("Node", node, {"spec": {"taints": taints + ([] if ready else [{"key": key, "effect": "NoSchedule"}])}})
+        self.patch("Node", node, {"status": {"conditions": [{"type": "Ready", "status": str(ready)}]}}, None, "status")
+
+    def evict(self, pod: Object) -> None:
+        """As `kubectl drain` does."""
+        metadata = {key: pod["metadata"][key] for key in ("name", "namespace")}
+        path = f"/api/v1/namespaces/{metadata['namespace']}/pods/{metadata['name']}/eviction"
+        self.request("POST", path, {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata})
 
     def reset(self) -> None:
         """Remove all workloads in the namespaces that `namespace` made, and all nodes."""

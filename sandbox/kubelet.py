@@ -1,7 +1,8 @@
 """One simulated kubelet for every node. It reports on pods and runs nothing.
 
 A bound pod becomes Running and Ready. It succeeds after `sandbox/run-seconds`, if it has that annotation.
-It fails when its node is deleted. A terminating pod stops at once and is removed.
+It fails when its node is deleted.
+A terminating pod stops and is removed: after `sandbox/stop-seconds`, if it has that.
 """
 
 import contextlib
@@ -16,6 +17,7 @@ import urllib3
 from sandbox.client import Client, Object, Refused
 
 RUN_SECONDS = "sandbox/run-seconds"
+STOP_SECONDS = "sandbox/stop-seconds"
 RETRY_SECONDS = 0.2
 
 log = logging.getLogger(__name__)
@@ -48,6 +50,7 @@ class Kubelet:
         self._nodes: set[str] = set()
         self._pods: dict[str, Object] = {}
         self._ends: dict[str, float] = {}
+        self._stops: dict[str, float] = {}
         self._alarms: list[tuple[float, str]] = []
 
     def start(self) -> None:
@@ -99,6 +102,7 @@ class Kubelet:
         elif change == "DELETED":
             self._pods.pop(obj["metadata"]["uid"], None)
             self._ends.pop(obj["metadata"]["uid"], None)
+            self._stops.pop(obj["metadata"]["uid"], None)
         elif obj["spec"].get("nodeName"):
             self._pods[obj["metadata"]["uid"]] = obj
             self._wake(obj["metadata"]["uid"])
@@ -126,8 +130,10 @@ class Kubelet:
                 self._client.request(
                     "DELETE", f"/api/v1/namespaces/{metadata['namespace']}/pods/{metadata['name']}", options
                 )
-        elif "deletionTimestamp" in metadata or not self._node_exists(pod["spec"]["nodeName"]):
+        elif not self._node_exists(pod["spec"]["nodeName"]):
             self._report(pod, "Failed")
+        elif "deletionTimestamp" in metadata:
+            self._stop(pod)
         elif phase == "Pending":
             self._report(pod, "Running")
         elif uid in self._ends:
@@ -141,6 +147,15 @@ class Kubelet:
                 self._report(pod, "Failed")
             else:
                 self._wake(uid, float(seconds))
+
+    def _stop(self, pod: Object) -> None:
+        metadata = pod["metadata"]
+        seconds = float(metadata.get("annotations", {}).get(STOP_SECONDS, 0))
+        left = self._stops.setdefault(metadata["uid"], time.monotonic() + seconds) - time.monotonic()
+        if left > 0:
+            self._wake(metadata["uid"], left)
+        else:
+            self._report(pod, "Failed")
 
     def _node_exists(self, name: str) -> bool:
         if name in self._nodes:

@@ -1,3 +1,5 @@
+import contextlib
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -6,6 +8,7 @@ from sandbox.control_plane import Cluster
 from sandbox.warden import warden
 from sandbox.workloads import ask, pod, pod_spec
 from tests.live import everywhere
+from tests.scenes import Scene
 
 pytest_plugins = ["tests.webhook_fixtures"]
 
@@ -27,12 +30,18 @@ def cluster(control_plane):
     """The shared control plane, cleared of nodes and workloads after the test."""
     yield control_plane
     control_plane.reset()
-    control_plane.delete_all("Lease", "toporoute-system")
+    with contextlib.suppress(Refused):
+        control_plane.delete("Lease", "toporoute-ledger", "toporoute-system")
 
 
 @pytest.fixture
 def namespace(cluster):
     return cluster.namespace()
+
+
+@pytest.fixture
+def scene(cluster, namespace, webhook):
+    return Scene(cluster, namespace)
 
 
 @pytest.fixture(params=["plain", "warden"])

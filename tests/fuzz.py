@@ -16,7 +16,7 @@ with atheris.instrument_imports(include=["webhook.core", "webhook.server.admissi
     from sandbox.workloads import ask, job, jobset, leader_worker_set, pod, pod_spec
     from tests.offline import QUEUED, admit, cluster_of, job_from, minimal, pod_from, policy_of, requiring, review_of
     from webhook.core import names
-    from webhook.core.inventory.store import Snapshot
+    from webhook.core.inventory.snapshot import Snapshot
     from webhook.core.tree import put
     from webhook.core.workloads.kinds import KINDS
     from webhook.server.admission import Admission, BadReview

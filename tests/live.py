@@ -8,6 +8,7 @@ from sandbox.nodes import gpu_pool
 from sandbox.waiting import wait_for
 from sandbox.workloads import ask, filler, job, pod_spec
 from webhook.core import names
+from webhook.core.inventory.ledger import read_ledger
 
 SUB_SLICE = names.sub_slice_label("2x4")
 _markers = itertools.count()
@@ -42,6 +43,11 @@ def settle(cluster):
         return cluster.create(probe, dry_run=True)["metadata"]["annotations"][names.DECISION]
 
     everywhere(lambda: "1 of 3 pods fit" in decision(), "the webhook to catch up")
+
+
+def ledger(cluster):
+    leases = [each for each in cluster.list("Lease", "toporoute-system") if each["metadata"]["name"] == "toporoute-ledger"]
+    return read_ledger(leases[0]["metadata"]["annotations"][names.LEDGER] if leases else "")
 
 
 def places(cluster, namespace, by="batch.kubernetes.io/job-name", label=SUB_SLICE):

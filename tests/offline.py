@@ -9,12 +9,13 @@ import msgspec
 from sandbox.workloads import filler, pod_spec
 from webhook.core import names
 from webhook.core.evaluate import evaluate
-from webhook.core.inventory.store import SOURCES, Snapshot, Store, key_of
+from webhook.core.inventory.snapshot import Snapshot
+from webhook.core.inventory.store import SOURCES, Store, key_of
 from webhook.core.policy.spec import read_policy
 from webhook.core.selectors import PREFERRED, REQUIRED
 from webhook.core.tree import put
 from webhook.core.workloads.kinds import kind_of
-from webhook.core.workloads.templates import read_workload
+from webhook.core.workloads.request import read_workload
 
 SPOT = "cloud.google.com/gke-spot"
 QUEUED = {names.QUEUE: "tpu"}
@@ -23,8 +24,8 @@ QUEUED = {names.QUEUE: "tpu"}
 def decide(obj, store=None, policy=None, *, old=None, warden=False, **request):
     snapshot = store.snapshot() if store else Snapshot(warden=warden)
     decision = evaluate(read_workload(kind_of(obj), obj, old, namespace="ns", **request), policy, snapshot)
-    for claim in decision.claims:
-        store.gangs.hold(claim)
+    for change in (*decision.changes, *decision.foreseen):
+        store.set_booking(change.key, change.booking)
     return decision
 
 

@@ -7,5 +7,5 @@ from sandbox.webhook import Webhook
 
 @pytest.fixture(scope="session")
 def webhook(control_plane):
-    with Webhook(control_plane, replicas=2, flags=["--rescue-after", "3"]) as running:
+    with Webhook(control_plane, replicas=2) as running:
         yield running

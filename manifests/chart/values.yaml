@@ -22,10 +22,11 @@ webhook:
 # Never give a Job or Pod several topologies. GKE is detected without this.
 oneTopology: false
 
-# Delete a JobSet's Job that waits beside free room, so that it is routed afresh.
-# Turning this off also takes away the right to delete Jobs.
+# Move a gang that cannot run where it is, by deleting its pods so that their controller makes them again.
+# Turning this off also takes away the right to delete pods.
 rescue:
   enabled: true
+  # How long a booked gang may stay unbound.
   afterSeconds: 30
 
 # By default the webhook makes and renews its own. certs/cert-manager-values.yaml sets both of these.

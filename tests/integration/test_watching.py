@@ -16,7 +16,7 @@ from webhook.cluster.api import Api, ApiError
 from webhook.core import names
 from webhook.core.inventory.store import NODES
 from webhook.core.workloads.kinds import JOB
-from webhook.core.workloads.templates import read_workload
+from webhook.core.workloads.request import read_workload
 
 GANG = job("j", pod_spec("2x4"), 2, ask(topology="4x4"))
 REQUEST = read_workload(JOB, GANG, namespace="default", user="alice")

@@ -14,7 +14,7 @@ from bench.report import at_most
 from webhook.core import names
 from webhook.core.evaluate import evaluate
 from webhook.core.workloads.kinds import JOBSET
-from webhook.core.workloads.templates import read_workload
+from webhook.core.workloads.request import read_workload
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"

@@ -1,5 +1,6 @@
 """Admission offline: what `mutate` and `explain` share."""
 
+import time
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
@@ -12,12 +13,15 @@ from webhook.cli.inputs import Command, cluster_options, load_policy, load_store
 from webhook.core import names
 from webhook.core.decision import Decision
 from webhook.core.evaluate import evaluate
-from webhook.core.inventory.store import Snapshot
+from webhook.core.inventory.snapshot import Snapshot
+from webhook.core.inventory.store import PODS, Store
 from webhook.core.policy.spec import Policy
 from webhook.core.tree import Json, get, updated
 from webhook.core.workloads.ask import annotation_text
-from webhook.core.workloads.kinds import KINDS, POD, kind_of
-from webhook.core.workloads.templates import read_workload
+from webhook.core.workloads.kinds import KINDS, POD, Kind, kind_of
+from webhook.core.workloads.request import read_workload
+
+Purpose = Literal["mutate", "explain"]
 
 
 class Admitted(Struct, frozen=True):
@@ -51,56 +55,53 @@ def admission_options(command: Command) -> Command:
 
 
 def admit(
-    purpose: Literal["mutate", "explain"],
-    files: tuple[str, ...],
-    cluster: str | None,
-    kubeconfig: str | None,
-    policy: str | None,
-    one_topology: bool,
+    purpose: Purpose, files: tuple[str, ...], policy: str | None, one_topology: bool, **where: str | None
 ) -> Iterator[tuple[Document, list[Admitted]]]:
-    if [*files, cluster, policy].count("-") > 1:
+    if [*files, where["cluster"], policy].count("-") > 1:
         raise UnusableInput("standard input can be read once; give '-' for one file only")
-    store = load_store(cluster, kubeconfig, warden=one_topology)
+    store = load_store(where["cluster"], where["kubeconfig"], warden=one_topology)
     snapshot = store.snapshot() if store else Snapshot(warden=one_topology)
-    given = load_policy(policy) if policy else None
-    count = 0
+    admission = _Admission(purpose, store, snapshot, load_policy(policy) if policy else None)
     for document in read_documents(files):
-        results = []
-        for value in objects_in(document):
-            kind = kind_of(value)
-            if kind is None:
-                if doubt := _why_not_a_workload(value):
-                    click.echo(
-                        f"{document.source}: {title(value)}: warning: {doubt}, so it is neither routed nor checked",
-                        err=True,
-                    )
-                results.append(Admitted(value, value))
-                continue
-            count += 1
-            metadata = value.get("metadata") if isinstance(value.get("metadata"), dict) else None
-            namespace = str(get(metadata, ("namespace",)) or "default")
-            in_force = given or (store.policy_for(namespace) if store else None)
-            try:
-                written = submitted = _with_text_annotations(value)
-                if kind is POD and get(metadata, ("uid",)) and isinstance(value.get("spec"), dict):
-                    submitted = updated(
-                        written, ("spec",), {"nodeName": None}
-                    )  # The scheduler's doing, not its owner's.
-                workload = read_workload(kind, submitted, namespace=namespace, purpose=purpose, nonce=str(count))
-                decision = evaluate(workload, in_force, snapshot)
-                # On a copy, because a YAML alias makes one map stand in two places.
-                after = (
-                    jsonpatch.apply_patch(_unshared(written), decision.patch, in_place=True)
-                    if decision.patch
-                    else written
-                )
-            except RecursionError as error:
-                raise UnusableInput(f"{document.source}: it is nested too deeply") from error
-            if store:  # As in a cluster, each workload finds the room that those before it left.
-                for claim in decision.claims:
-                    store.gangs.hold(claim)
-            results.append(Admitted(value, after, decision, in_force))
-        yield document, results
+        try:
+            yield document, [admission.of(value, document.source) for value in objects_in(document)]
+        except RecursionError as error:
+            raise UnusableInput(f"{document.source}: it is nested too deeply") from error
+
+
+class _Admission(Struct, frozen=True):
+    purpose: Purpose
+    store: Store | None
+    snapshot: Snapshot
+    policy: Policy | None
+
+    def of(self, value: Json, source: str) -> Admitted:
+        kind = kind_of(value)
+        if kind:
+            return self._workload(kind, value)
+        if doubt := _why_not_a_workload(value):
+            click.echo(f"{source}: {title(value)}: warning: {doubt}, so it is neither routed nor checked", err=True)
+        return Admitted(value, value)
+
+    def _workload(self, kind: Kind, value: Json) -> Admitted:
+        store = self.store
+        metadata = value.get("metadata") if isinstance(value.get("metadata"), dict) else None
+        namespace = str(get(metadata, ("namespace",)) or "default")
+        policy = self.policy or (store.policy_for(namespace) if store else None)
+        written = submitted = _with_text_annotations(value)
+        if kind is POD and get(metadata, ("uid",)) and isinstance(value.get("spec"), dict):
+            submitted = updated(written, ("spec",), {"nodeName": None})  # The scheduler's doing, not its owner's.
+        if store and kind is POD and store.inventory.roster.member(key := f"{namespace}/{get(metadata, ('name',))}"):
+            store.set(PODS, key, None)  # It is in the cluster too, and does not wait behind itself.
+        workload = read_workload(kind, submitted, namespace=namespace, purpose=self.purpose, now=time.time())
+        decision = evaluate(workload, policy, self.snapshot)
+        # As in a cluster, each workload finds the room that those before it left.
+        if store:
+            for change in (*decision.changes, *decision.foreseen):
+                store.set_booking(change.key, change.booking)
+        # On a copy, because a YAML alias makes one map stand in two places.
+        after = jsonpatch.apply_patch(_unshared(written), decision.patch, in_place=True) if decision.patch else written
+        return Admitted(value, after, decision, policy)
 
 
 def _why_not_a_workload(value: Json) -> str:

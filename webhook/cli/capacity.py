@@ -23,7 +23,7 @@ _HOSTS_A_LINE = 36
 def capacity(cluster: str | None, kubeconfig: str | None, output: str, color: bool | None) -> None:
     """Show the accelerator pools, their slices and the room in them."""
     store = load_store(cluster, kubeconfig, required=True)
-    found = pools(store.room) if store else []
+    found = pools(store.inventory.room) if store else []
     if output == "json":
         click.echo(msgspec.json.format(msgspec.json.encode({"pools": found})))
     elif found:

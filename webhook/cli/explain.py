@@ -14,7 +14,6 @@ from webhook.cli.admitting import Admitted, admission_options, admit
 from webhook.cli.documents import title
 from webhook.core import names
 from webhook.core.decision import Decision, Verdict
-from webhook.core.plan import choice_text
 
 _MARKS = {
     "chosen": ("✔", "green"),
@@ -26,7 +25,8 @@ _MARKS = {
 }
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _MAX_VERDICTS = 24  # For one template: `*` can stand for hundreds of shapes.
-_RECORD = re.compile(rf"({re.escape(names.APPLIED)}:) .*")
+_RECORDS = {names.APPLIED: "a record of these changes", names.WISH: "what its gang needs", names.SEAT: "its booking"}
+_RECORD = re.compile(rf"({'|'.join(map(re.escape, _RECORDS))}): .*")
 
 
 @click.command()
@@ -81,11 +81,10 @@ def _why_unchanged(result: Admitted, decision: Decision) -> str:
 
 def _verdict_lines(verdicts: list[Verdict]) -> Iterator[str]:
     shown = verdicts[:_MAX_VERDICTS]
-    choices = [choice_text(verdict.key, (verdict.value,)) for verdict in shown]
-    width = max(map(len, choices))
-    for verdict, choice in zip(shown, choices, strict=True):
+    width = max(len(verdict.choice) for verdict in shown)
+    for verdict in shown:
         mark, colour = _MARKS[verdict.status]
-        head = click.style(f"{mark} {choice:{width}}  {verdict.status:8}", fg=colour)
+        head = click.style(f"{mark} {verdict.choice:{width}}  {verdict.status:8}", fg=colour)
         yield f"    {head}  {verdict.reason}" if verdict.reason else f"    {head}"
     if len(verdicts) > len(shown):
         yield f"    and {len(verdicts) - len(shown)} more"
@@ -93,6 +92,6 @@ def _verdict_lines(verdicts: list[Verdict]) -> Iterator[str]:
 
 def _diff(result: Admitted) -> Iterator[str]:
     before, after = (yaml_text.dump(value).splitlines() for value in (result.before, result.after))
-    after = [_RECORD.sub(r"\1 (a record of these changes)", line) for line in after]
+    after = [_RECORD.sub(lambda found: f"{found[1]}: ({_RECORDS[found[1]]})", line) for line in after]
     for line in list(difflib.unified_diff(before, after, lineterm="", n=2))[2:]:
         yield "  " + click.style("..." if line.startswith("@") else line, fg=_DIFF_COLOURS.get(line[0]))

@@ -1,6 +1,7 @@
 """The options by which commands learn of a cluster and a policy."""
 
 import os
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -8,14 +9,15 @@ import click
 import msgspec
 
 from webhook.cli.documents import UnusableInput, objects_in, read_documents, title
-from webhook.core.inventory.store import SOURCES, Store, key_of
+from webhook.core.inventory.store import CLAIMS, JOBS, PODS, SOURCES, Store, key_of
 from webhook.core.policy import spec as policies
 from webhook.core.policy.spec import Policy
-from webhook.core.tree import Json
+from webhook.core.tree import Json, get, put
 
 if TYPE_CHECKING:
     from webhook.cluster.api import Api
 
+_NAMESPACED = (PODS, JOBS, CLAIMS)
 Command = TypeVar("Command", bound=Callable[..., Any])
 Result = TypeVar("Result")
 
@@ -89,13 +91,15 @@ def convert(value: Json, fields: Any, source: str) -> Json:
 
 def _store_from_file(path: str, warden: bool) -> Store:
     sources = {source.kind: source for source in SOURCES}
-    store, useful = Store(warden=warden), False
+    store, useful, now = Store(warden=warden), False, time.time()
     for document in read_documents([path]):
         useful |= not objects_in(document)
         for value in objects_in(document):
             if source := sources.get(str(value.get("kind"))):
                 fields = convert(value, source.fields, document.source)
-                store.set(source, key_of(fields), fields)
+                if source in _NAMESPACED and not get(fields, ("metadata", "namespace")):
+                    fields = put(fields, ("metadata", "namespace"), "default")
+                store.set(source, key_of(fields), fields, now)
                 useful = True
                 if source.kind == "Node":
                     store.note_server_version(_kubelet_version(value))

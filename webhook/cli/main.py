@@ -5,7 +5,7 @@ from importlib import import_module
 
 import click
 
-_COMMANDS = ("mutate", "explain", "hosts", "capacity", "serve", "doctor", "setup", "slurm")
+_COMMANDS = ("mutate", "explain", "hosts", "capacity", "serve", "release", "doctor", "setup", "slurm")
 
 
 class _LazyGroup(click.Group):

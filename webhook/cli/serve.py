@@ -43,7 +43,7 @@ def _seconds(_: click.Context, __: click.Parameter, value: float) -> float:
     metavar="SECONDS",
     default=30.0,
     callback=_seconds,
-    help="Route a JobSet's Job afresh when it has waited this long beside free room; 0 turns that off.",
+    help="How long a booked gang may stay unbound. With 0, no pod is ever deleted to move a gang.",
 )
 @click.option(
     "--shutdown-delay",
@@ -79,7 +79,7 @@ def serve(
         cert_dir=cert_dir or Path("certs"),
         cert_secret=cert_secret,
         one_topology=one_topology,
-        rescue_after=rescue_after or None,
+        rescue_after=rescue_after,
         shutdown_delay=shutdown_delay,
     )
     if cert_secret and cert_dir:

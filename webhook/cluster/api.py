@@ -17,8 +17,8 @@ from kubernetes import client, config
 
 DEFAULT_NAMESPACE = "toporoute-system"
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
-# One connection for each watch, and the rest for claims made at once.
-_CONNECTIONS = 32
+# One connection for each watch, and the rest for the dispatcher.
+_CONNECTIONS = 48
 
 Query = Mapping[str, str | int]
 

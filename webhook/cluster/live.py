@@ -1,28 +1,34 @@
-"""A snapshot that follows a real cluster, and decisions whose claims are secured in it."""
+"""A snapshot that follows a real cluster, and decisions whose bookings are secured in it."""
 
+import contextlib
 import logging
 import threading
 import time
 from functools import partial
 
+from msgspec.structs import replace
+
+from webhook.cluster import leader, ledger
 from webhook.cluster.api import Api, ApiError
-from webhook.cluster.claims import CLAIMS, LEASES, Claims
-from webhook.cluster.rescue import JOBS, ROUTED_JOBS, Rescue
+from webhook.cluster.claims import Claims
+from webhook.cluster.dispatching import Dispatcher
+from webhook.cluster.leases import LEASES, lease_path, version_of
 from webhook.cluster.watch import Watch, collection_paths, pages
 from webhook.core.decision import Decision
 from webhook.core.evaluate import evaluate
-from webhook.core.inventory.store import NODES, PODS, SOURCES, Snapshot, Source, Store, key_of
+from webhook.core.inventory.snapshot import Snapshot
+from webhook.core.inventory.store import CLAIMS, NODES, PODS, SOURCES, Source, Store, key_of
 from webhook.core.policy.spec import Policy
 from webhook.core.tree import Json
-from webhook.core.workloads.templates import Workload
+from webhook.core.workloads.request import Workload
 
 # Longer than a watch needs to reconnect, and shorter than most jobs need to change what is free.
 STALE_SECONDS = 10.0
-# Well inside the API server's wait for a webhook.
-CLAIM_SECONDS = 2.0
-_TICK_SECONDS = 0.5
-_CONTEST_POLL_SECONDS = 0.01
-_UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+# Well inside the API server's wait for a webhook. After this a pod is gated, and the dispatcher books it.
+BOOKING_SECONDS = 2.0
+_EARLY_SECONDS = 0.25
+_POLL_SECONDS = 0.005
+_TICK_SECONDS = 0.2
 
 _log = logging.getLogger(__name__)
 
@@ -33,13 +39,14 @@ class WouldBlock(Exception):
 
 def read_cluster(api: Api, *, warden: bool = False) -> tuple[Store, list[str]]:
     """The cluster as it is now, and the optional resources that the caller may not list."""
-    store, forbidden = Store(warden=warden), []
+    store, forbidden, now = Store(warden=warden), [], time.time()
     store.note_server_version(api.call("GET", "/version")["gitVersion"])
     for source in SOURCES:
         try:
-            for _, _, objects in pages(api, source, collection_paths(source), _UNFINISHED if source is PODS else {}):
+            for _, _, objects in pages(api, source, collection_paths(source), source.query):
+                store.inventory.knows_claims |= source is CLAIMS
                 for fields in objects:
-                    store.set(source, key_of(fields), fields)
+                    store.set(source, key_of(fields), fields, now)
         except ApiError as error:
             if error.status != 403 or source in (NODES, PODS):
                 raise
@@ -48,42 +55,34 @@ def read_cluster(api: Api, *, warden: bool = False) -> tuple[Store, list[str]]:
 
 
 class LiveCluster:
-    def __init__(self, api: Api, *, one_topology: bool, rescue_after: float | None) -> None:
+    def __init__(self, api: Api, *, one_topology: bool, rescue_after: float) -> None:
         self.synced = threading.Event()
         self.lock = threading.Lock()
-        self.store = Store(warden=one_topology, rescue=bool(rescue_after))
+        self.store = Store(warden=one_topology, rescue_after=rescue_after)
+        self.store.inventory.knows_claims = True
         self._api = api
-        self._stop = threading.Event()
-        self._claims = Claims(api, self.store, self.lock)
-        self._rescue = Rescue(api, self.lock, rescue_after, self.store) if rescue_after else None
+        self._stop, self._changed = threading.Event(), threading.Event()
+        self._ledger = ledger.SharedLedger(api, self.store, self.lock, self._changed.set)
+        self._leader = leader.Leader(api)
+        self._claims = Claims(self.store.inventory.room)
+        self.dispatcher = Dispatcher(api, self.lock, self._ledger, self._changed)
         self._stale = False
-        self._without_room: tuple[Snapshot, Snapshot] | None = None
-        self._watches = [self._watch(source) for source in SOURCES]
-        # A claim on a whole pool can be counted only once the nodes are known, so these start later.
-        self._later = [
-            Watch(
-                api,
-                LEASES,
-                self.lock,
-                self._claims.observe,
-                self._claims.names,
-                namespace=api.namespace,
-                query={"labelSelector": CLAIMS},
-            )
-        ]
-        if self._rescue:
-            self._later.append(
-                Watch(api, JOBS, self.lock, self._rescue.observe_job, self._rescue.jobs, query=ROUTED_JOBS)
-            )
+        self._unsure: tuple[Snapshot, Snapshot] | None = None
+        self._leases: set[str] = set()
+        self._watches = {source.kind: self._watch(source) for source in SOURCES}
+        self._ledger.pods_read_to = self._watches[PODS.kind].position
+        # A booking can be counted only once the nodes and pods are known, so this starts later.
+        self._lease_watch = Watch(api, LEASES, self.lock, (self._receive_lease, self._leases.copy), api.namespace)
 
     def start(self) -> None:
         threading.Thread(target=self._run, name="cluster", daemon=True).start()
 
     def stop(self) -> None:
         self._stop.set()
+        self._leader.resign()
 
     def age(self) -> float:
-        return max(watch.age() for watch in (*self._watches, self._later[0]))
+        return max(watch.age() for watch in (*self._watches.values(), self._lease_watch))
 
     def view(self, namespace: str) -> tuple[Policy | None, Snapshot]:
         """What a decision in this namespace rests on. Each stays the same object until it changes."""
@@ -91,89 +90,104 @@ class LiveCluster:
             return self.store.policy_for(namespace), self._snapshot()
 
     def preview(self, workload: Workload) -> Decision:
-        """Decide, and claim nothing."""
+        """Decide, and book nothing."""
         with self.lock:
-            return evaluate(workload, self.store.policy_for(workload.namespace), self._snapshot())
+            return self._evaluate(workload, self._snapshot())
 
     def decide(self, workload: Workload, blocking: bool = True) -> Decision:
-        """Decide, and secure the room. Whoever loses a race for it decides again, knowing the winner's claim."""
-        deadline = time.monotonic() + CLAIM_SECONDS
-        patience = deadline - CLAIM_SECONDS / 2
-        while True:
+        """Decide, and secure the room. Whoever loses a race for it decides again, knowing the winner's booking."""
+        began, failure = time.monotonic(), ""
+        while not failure:
             with self.lock:
-                decision = evaluate(workload, self.store.policy_for(workload.namespace), self._snapshot())
-                premature = (
-                    "waiting" in decision.wins and time.monotonic() < patience and self.store.gangs.is_contested()
-                )
-                if not (decision.claims or premature):
+                decision = self._evaluate(workload, self._snapshot())
+                awaited = self._ledger.unsettled(decision.relies_on)
+                is_early = decision.is_early and time.monotonic() - began < _EARLY_SECONDS
+                if not (decision.changes or awaited or is_early):
                     return decision
                 if not blocking:
                     raise WouldBlock
-                claims = [self._claims.hold(claim) for claim in decision.claims]
-            if not claims:
-                time.sleep(_CONTEST_POLL_SECONDS)
-                continue
-            try:
-                if all(self._claims.secure(claim, deadline) for claim in claims):
-                    return decision
-                if time.monotonic() > deadline:
-                    raise TimeoutError
-            except (ApiError, TimeoutError) as error:
-                _log.warning("could not claim room: %s", str(error) or "the API server is too slow")
-                if len(claims) > 1:
-                    return decision  # A sized JobSet's claims are only advance bookings: its Jobs make their own.
-                with self.lock:
-                    snapshot = self.store.snapshot().without_room("its room could not be claimed")
-                    return evaluate(workload, self.store.policy_for(workload.namespace), snapshot)
-            for claim in claims:
-                self._claims.release(claim)
+                mine = [] if awaited else self._ledger.propose(decision.changes)
+            if is_early:
+                time.sleep(_POLL_SECONDS)
+            for proposal in [awaited] if awaited else mine:
+                settled = proposal.settled.wait(began + BOOKING_SECONDS - time.monotonic())
+                failure = failure or (proposal.failure if settled else "the API server is slow to take its booking")
+            if mine and all(proposal.stands for proposal in mine):
+                return decision
+            if time.monotonic() - began > BOOKING_SECONDS:
+                failure = failure or "others were booked first"
+        with self.lock:
+            return self._evaluate(workload, replace(self.store.snapshot(), unsure=failure))
+
+    def _evaluate(self, workload: Workload, snapshot: Snapshot) -> Decision:
+        return evaluate(replace(workload, now=time.time()), self.store.policy_for(workload.namespace), snapshot)
 
     def _snapshot(self) -> Snapshot:
         snapshot = self.store.snapshot()
         if not self._stale:
             return snapshot
-        if self._without_room is None or self._without_room[0] is not snapshot:
-            self._without_room = (snapshot, snapshot.without_room("the cluster's state is stale"))
-        return self._without_room[1]
+        if self._unsure is None or self._unsure[0] is not snapshot:
+            self._unsure = (snapshot, replace(snapshot, unsure="the cluster's state is stale"))
+        return self._unsure[1]
+
+    def _to_dispatch(self) -> Snapshot | None:
+        """Pods are deleted only on the word of watches that are current."""
+        vital = (self._watches[NODES.kind], self._watches[PODS.kind], self._lease_watch)
+        return self.store.snapshot() if self._leader.leads and not any(watch.age() for watch in vital) else None
 
     def _watch(self, source: Source) -> Watch:
-        receive = self._receive_pod if source is PODS else partial(self.store.set, source)
-        query = _UNFINISHED if source is PODS else None
-        return Watch(self._api, source, self.lock, receive, partial(self.store.keys, source), query=query)
+        return Watch(self._api, source, self.lock, (partial(self._receive, source), partial(self.store.keys, source)))
 
-    def _receive_pod(self, key: str, pod: Json | None) -> None:
-        self.store.set(PODS, key, pod)
-        if pod and self._rescue:
-            self._rescue.observe_pod(pod)
+    def _receive(self, source: Source, key: str, fields: Json | None) -> None:
+        if self.store.set(source, key, fields, time.time()):
+            self._changed.set()
+        if source is PODS and fields:
+            self._ledger.newest_pod = max(self._ledger.newest_pod, version_of(fields))
+
+    def _receive_lease(self, name: str, lease: Json | None) -> None:
+        self._leases.add(name) if lease else self._leases.discard(name)
+        if name == ledger.NAME:
+            self._ledger.observe(lease)
+        elif name == leader.NAME:
+            self._leader.observe(lease)
+        else:
+            self._claims.observe(name, lease)
 
     def _run(self) -> None:
-        for watches in (self._watches, self._later):
+        for watches in (list(self._watches.values()), [self._lease_watch]):
             for watch in watches:
                 threading.Thread(target=watch.run, args=(self._stop,), name="watch", daemon=True).start()
             for watch in watches:
                 watch.synced.wait()
-        threading.Thread(target=self._keep_house, name="housekeeping", daemon=True).start()
+        dispatch = partial(self.dispatcher.run, current=self._to_dispatch)
+        for name, work in (("ledger", self._ledger.run), ("dispatch", dispatch), ("housekeeping", self._keep_house)):
+            threading.Thread(target=work, args=(self._stop,), name=name, daemon=True).start()
         # On a thread that makes no calls, so that it notices an API server that hangs.
         while not self._stop.wait(_TICK_SECONDS):
             self._stale = self.age() > STALE_SECONDS
 
-    def _keep_house(self) -> None:
+    def _keep_house(self, stop: threading.Event) -> None:
         reported = ""
-        while not self._stop.is_set():
+        while not stop.is_set():
             try:
                 if not self.synced.is_set():
                     version = self._api.call("GET", "/version")["gitVersion"]
                     with self.lock:
                         self.store.note_server_version(version)
                     self.synced.set()
-                self._claims.tidy()
-                if self._rescue and not self.age():
-                    self._rescue.run_once(self.preview, self.decide)
+                self._leader.campaign()
+                self._tidy()
                 reported = ""
             except Exception as error:  # Tried again at the next tick.
                 if str(error) != reported:
                     reported = str(error)
-                    _log.warning(
-                        "tidying claims and rescuing Jobs: %s", error, exc_info=not isinstance(error, ApiError)
-                    )
-            self._stop.wait(_TICK_SECONDS)
+                    _log.warning("keeping the Leases: %s", error, exc_info=not isinstance(error, ApiError))
+            stop.wait(_TICK_SECONDS)
+
+    def _tidy(self) -> None:
+        with self.lock:
+            self.store.inventory.roster.forget(time.time())
+            expired = self._claims.expired()
+        for name, version in expired.items():
+            with contextlib.suppress(ApiError):  # Another replica was first, or it is in use again.
+                self._api.call("DELETE", lease_path(self._api, name), {"preconditions": {"resourceVersion": version}})

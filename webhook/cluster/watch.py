@@ -24,6 +24,8 @@ _ABSENT_SECONDS = 3.0
 
 _log = logging.getLogger(__name__)
 Fields = TypeVar("Fields")
+# One function takes an object, or None for its deletion. The other gives the keys of those that it has.
+Receiver = tuple[Callable[[str, Json | None], None], Callable[[], Iterable[str]]]
 
 
 class _ListMeta(Struct, rename={"next_page": "continue", "version": "resourceVersion"}):
@@ -74,27 +76,23 @@ def pages(api: Api, source: Source, paths: list[str], query: Query) -> Iterator[
 
 
 class Watch:
-    """Keeps a receiver current. `receive` and `known` are called with the lock held."""
+    """Keeps a receiver current. It is called with the lock held."""
 
     def __init__(
         self,
         api: Api,
         source: Source,
         lock: threading.Lock,
-        receive: Callable[[str, Json | None], None],
-        known: Callable[[], Iterable[str]],
-        *,
+        receiver: Receiver,
         namespace: str | None = None,
-        query: Query | None = None,
     ) -> None:
         self.synced = threading.Event()
         self._api = api
         self._source = source
         self._lock = lock
-        self._receive = receive
-        self._known = known
+        self._receive, self._known = receiver
         self._paths = collection_paths(source, namespace)
-        self._query = query or {}
+        self._query = source.query
         self._decode = msgspec.json.Decoder(source.fields).decode
         self._path = self._version = ""
         self._heard_at = time.monotonic()
@@ -103,6 +101,10 @@ class Watch:
     def age(self) -> float:
         """Seconds since the receiver was known to be current."""
         return 0.0 if self._healthy else time.monotonic() - self._heard_at
+
+    def position(self) -> int:
+        """The resource version up to which the receiver has had every change."""
+        return int(self._version or 0)
 
     def run(self, stop: threading.Event) -> None:
         delay = _FIRST_RETRY_SECONDS

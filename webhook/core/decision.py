@@ -1,19 +1,15 @@
 """What the evaluator returns. It is all data: the caller does whatever has an effect."""
 
-from typing import Literal
-
 from msgspec import Struct
 
-from webhook.core.gangs import Claim
+from webhook.core.inventory.ledger import Change
+from webhook.core.reasons import Status
 from webhook.core.tree import Json
-
-Status = Literal["chosen", "listed", "has room", "no room", "dropped", "refused"]
 
 
 class Verdict(Struct, frozen=True, gc=False):
     template: str
-    key: str  # The node label, or "domain".
-    value: str | None
+    choice: str
     status: Status
     reason: str = ""
 
@@ -29,9 +25,12 @@ class Decision(Struct):
     faults: list[str] = []  # Any fault denies the request.
     verdicts: list[Verdict] = []
     violations: list[Violation] = []  # Of the policy, whatever its action.
-    claims: list[Claim] = []  # Room that must be secured before the patch is used.
+    changes: list[Change] = []  # Bookings that must be in the ledger before the patch is used.
+    relies_on: str = ""  # The gang whose booking it read, which must be in the ledger too.
+    is_early: bool = False  # That booking has been made, and this replica has yet to hear of it.
+    foreseen: list[Change] = []  # What a Job or JobSet would book if its pods came now.
     summary: str = ""  # The line written to toporoute.dev/decision.
-    wins: list[str] = []  # For each routed template: the rank of its choice, "list" or "waiting".
+    wins: list[str] = []  # For each routed template: the rank of its choice, "joined", "list" or "waiting".
     used_room: bool = False  # If not, the same input gives the same decision while the cluster's facts stand.
 
     @property

@@ -1,20 +1,37 @@
-"""The one function that decides. The server, the commands and rescue all call it."""
+"""The one function that decides on a request. The server and the commands all call it.
+
+    classify  causes.py              why the request has come
+    read      workloads/podsets.py   each template as its author wrote it, and what was asked of it
+    options   placement/options.py   the values that each node label may have; policy/narrow.py drops some
+    mode      placement/modes.py     who places it, and what its template keeps meanwhile
+    gang      placement/wishes.py    which pods start together
+    assign    placement/arrival.py   for a pod: its gang's booking, a new one, or the gate
+    render    render/                the edit, the words and the patch
+    judge     policy/judge.py        whether the result keeps the policy
+
+`routing.py` takes templates through read to gang, and `seating.py` takes a pod through assign. What happens to a gang
+after that is in `placement/life.py`.
+"""
 
 import msgspec
 from msgspec.structs import replace
 
-from webhook.core import groups, names
+from webhook.core import names
+from webhook.core.causes import Cause, classify
 from webhook.core.decision import Decision
-from webhook.core.inventory.store import Snapshot
+from webhook.core.inventory.snapshot import Snapshot
 from webhook.core.policy.judge import judge
 from webhook.core.policy.spec import Policy
 from webhook.core.render import carry_over
-from webhook.core.render.edit import ANNOTATIONS, stored_edit
+from webhook.core.render.edit import ANNOTATIONS
 from webhook.core.render.forwarding import forward
+from webhook.core.render.pods import without_pin
 from webhook.core.routing import narrow_only, route
-from webhook.core.tree import EMPTY, Json, diff, get, updated
-from webhook.core.workloads.kinds import JOB, JOBSET, POD, Role
-from webhook.core.workloads.templates import POD_OF_JOB, UnreadableError, Workload, check_limits
+from webhook.core.seating import seat
+from webhook.core.tree import Json, diff, get, updated
+from webhook.core.workloads.kinds import POD, Role
+from webhook.core.workloads.request import Workload
+from webhook.core.workloads.templates import UnreadableError, check_limits
 
 NO_CLUSTER = Snapshot()
 
@@ -25,9 +42,11 @@ def evaluate(workload: Workload, policy: Policy | None = None, snapshot: Snapsho
         if workload.unreadable:
             raise UnreadableError(workload.unreadable)
         check_limits(workload.kind, workload.object)
-        document = workload.object
-        if workload.purpose != "validate":
-            document = _mutated(workload, policy, snapshot, decision)
+        document = _mutated(classify(workload), workload, policy, snapshot, decision)
+        if workload.kind is POD and workload.old is None and workload.purpose != "validate" and not decision.faults:
+            document = seat(workload, document, policy, snapshot, decision)
+        document = _with_decision_line(workload, document, decision)
+        decision.patch = [] if document is workload.object else diff(workload.object, document)
         if policy and not decision.faults and (workload.old is None or workload.purpose == "validate"):
             decision.violations = judge(workload, document, policy)
             if policy.action == "Enforce":
@@ -36,66 +55,49 @@ def evaluate(workload: Workload, policy: Policy | None = None, snapshot: Snapsho
         # An update is let through: it may be the very one that removes a finalizer.
         if _concerns_us(workload, policy) and (workload.old is None or _is_new_fault(workload)):
             decision.faults.append(f"{workload.kind.name}: {error}")
-        decision.patch = []
+        decision.patch, decision.changes = [], []
     if decision.faults:
-        decision.patch, decision.claims, decision.wins = [], [], []
+        decision.patch, decision.changes, decision.foreseen, decision.wins = [], [], [], []
         decision.faults = list(dict.fromkeys(decision.faults))
     return decision
 
 
-def _mutated(workload: Workload, policy: Policy | None, snapshot: Snapshot, decision: Decision) -> Json:
-    before, kind = workload.object, workload.kind
-    if _is_routed_already(workload, snapshot, decision):
-        return before
-    if _is_pod_of_routed_job(workload):
-        enforced = policy if policy and policy.action == "Enforce" else None
-        after = narrow_only(workload, enforced, snapshot, decision) if enforced else before
-    elif kind.role is Role.FORWARDED:
-        after = forward(workload, decision)
-    elif workload.old is None:
-        after = route(workload, policy, snapshot, decision)
-    else:
-        after = carry_over.carry_over(kind, before, workload.old)
-        if kind.role is Role.DEFERRED and carry_over.scheduling_differs(kind, after, workload.old):
-            after = route(replace(workload, object=after), policy, snapshot, decision)
-            after = after if decision.summary else updated(after, ANNOTATIONS, {names.DECISION: None})
-        elif carry_over.asks_differ(kind, after, workload.old):
-            decision.warnings.append(
-                f"a {kind.name} is routed when it is created; recreate it for new annotations to count"
-            )
-    # A second pass that changes nothing keeps the first one's words.
-    if decision.summary and not (get(before, (*ANNOTATIONS, names.DECISION)) and not diff(before, after)):
-        after = updated(after, ANNOTATIONS, {names.DECISION: decision.summary})
-        if kind is JOB:  # This spares its pods the call.
-            after = updated(after, (*POD_OF_JOB, *ANNOTATIONS), {names.DECISION: decision.summary})
-    if after is not before:
-        decision.patch = diff(before, after)
+def _mutated(cause: Cause, workload: Workload, policy: Policy | None, snapshot: Snapshot, decision: Decision) -> Json:
+    match cause:
+        case Cause.CREATED:
+            return route(workload, policy, snapshot, decision)
+        case Cause.CHILD:
+            return narrow_only(workload, policy, snapshot, decision)
+        case Cause.REINVOKED if snapshot.inventory:
+            return without_pin(workload.object)
+        case Cause.FORWARDED:
+            return forward(workload, decision)
+        case Cause.UPDATED:
+            return _updated(workload, policy, snapshot, decision)
+    return workload.object
+
+
+def _updated(workload: Workload, policy: Policy | None, snapshot: Snapshot, decision: Decision) -> Json:
+    kind, old = workload.kind, workload.old or {}
+    after = carry_over.carry_over(kind, workload.object, old)
+    if kind.role is Role.DEFERRED and carry_over.scheduling_differs(kind, after, old):
+        after = route(replace(workload, object=after), policy, snapshot, decision)
+        return after if decision.summary else updated(after, ANNOTATIONS, {names.DECISION: None})
+    if carry_over.asks_differ(kind, after, old):
+        decision.warnings.append(
+            f"a {kind.name} is routed when it is created; recreate it for new annotations to count"
+        )
     return after
 
 
-def _is_pod_of_routed_job(workload: Workload) -> bool:
-    annotations = get(workload.object, ANNOTATIONS) or EMPTY
-    routed_itself = names.APPLIED in annotations and workload.owner is not JOB
-    return workload.kind is POD and names.DECISION in annotations and not routed_itself
-
-
-def _is_routed_already(workload: Workload, snapshot: Snapshot, decision: Decision) -> bool:
-    kind, owner = workload.kind, workload.owner
-    annotations = get(workload.object, ANNOTATIONS) or EMPTY
-    if workload.old is not None and (kind is POD or owner is JOBSET or workload.is_sent_by("kueue")):
-        return True  # No file is being applied, so there is nothing to put back.
-    if kind.role is Role.DEFERRED and owner is not None:
-        return True  # It only passes its parent's templates on.
-    if kind.role is not Role.PLACED or workload.old is not None or names.APPLIED not in annotations:
-        return False
-    # A second pass. A copy under a new name, or one whose pods are long gone, is placed afresh.
-    edit = stored_edit(workload.object)
-    if edit is None or not edit.place or workload.purpose == "rescue":
-        return False
-    decision.used_room = True
-    if edit.gang != groups.gang_id(workload, groups.is_grouped(workload, None, edit), edit.gang):
-        return False
-    return snapshot.gangs is None or edit.place in snapshot.gangs.places_of(f"{workload.namespace}/{edit.gang}")
+def _with_decision_line(workload: Workload, document: Json, decision: Decision) -> Json:
+    # A second pass that changes nothing keeps the first one's words.
+    said_before = get(workload.object, (*ANNOTATIONS, names.DECISION)) and not diff(workload.object, document)
+    return (
+        document
+        if not decision.summary or said_before
+        else updated(document, ANNOTATIONS, {names.DECISION: decision.summary})
+    )
 
 
 def _concerns_us(workload: Workload, policy: Policy | None) -> bool:

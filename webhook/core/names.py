@@ -10,13 +10,27 @@ ASK_CONSTRAINTS = PREFIX + "node-constraints"
 ASK_DYNAMIC = PREFIX + "dynamic-slicing"
 ASK_RESIZE = PREFIX + "resize"
 ASK_DOMAIN = PREFIX + "domain"
-ASKS = (ASK_TOPOLOGY, ASK_CONSTRAINTS, ASK_DYNAMIC, ASK_RESIZE, ASK_DOMAIN)
+ASK_TOGETHER = PREFIX + "together"
+ASK_GROUP = PREFIX + "group"
+ASK_GROUP_SIZE = PREFIX + "group-size"
+ASK_PATIENCE = PREFIX + "patience"
+ASKS = (
+    *(ASK_TOPOLOGY, ASK_CONSTRAINTS, ASK_DYNAMIC, ASK_RESIZE, ASK_DOMAIN),
+    *(ASK_TOGETHER, ASK_GROUP, ASK_GROUP_SIZE, ASK_PATIENCE),
+)
 POLICY_LABEL = PREFIX + "policy"
 
 # Written by toporoute.
 DECISION = PREFIX + "decision"
 APPLIED = PREFIX + "applied"
 PLACE = PREFIX + "place"
+WISH = PREFIX + "wish"
+SEAT = PREFIX + "seat"
+WRITTEN_BY_US = (DECISION, APPLIED, PLACE, WISH, SEAT)
+LEDGER = PREFIX + "ledger"  # On a Lease.
+CLAIMS = PREFIX + "claims"  # On the Leases of 0.1.0.
+GATE = PREFIX + "room"
+ROUTED_LABEL = PREFIX + "routed"
 GANG_LABEL = PREFIX + "gang"
 TIER_LABEL = PREFIX + "tier"
 
@@ -35,8 +49,16 @@ SKIP_WARDEN = "cloud.google.com/skip-tpu-webhook-check"
 BLOCK = "cloud.google.com/gce-topology-block"
 SUBBLOCK = "cloud.google.com/gce-topology-subblock"
 HOST = "cloud.google.com/gce-topology-host"
-HOSTNAME = "kubernetes.io/hostname"
+SPOT = "cloud.google.com/gke-spot"
 
+HOSTNAME = "kubernetes.io/hostname"
+ZONE = "topology.kubernetes.io/zone"
+REGION = "topology.kubernetes.io/region"
+JOB_UID = "batch.kubernetes.io/controller-uid"
+JOB_FINALIZER = "batch.kubernetes.io/job-tracking"
+DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+
+KUEUE = "kueue.x-k8s.io/"
 QUEUE = "kueue.x-k8s.io/queue-name"
 KUEUE_POD_SET = "kueue.x-k8s.io/podset"
 KUEUE_REQUIRED = "kueue.x-k8s.io/podset-required-topology"

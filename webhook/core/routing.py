@@ -1,203 +1,262 @@
-"""Routing each template of a workload: undo what was done before, expand, narrow, place, apply."""
+"""A workload's templates, through the stages from read to render. `evaluate.py` lists them."""
 
-from webhook.core import expansion, groups, names, narrowing, placement, slicing
-from webhook.core.decision import Decision
-from webhook.core.inventory.store import Snapshot
-from webhook.core.plan import Plan
+from msgspec.structs import replace
+
+from webhook.core import names, sizing
+from webhook.core.decision import Decision, Verdict
+from webhook.core.foresight import foresee
+from webhook.core.inventory.snapshot import Snapshot
+from webhook.core.placement.modes import Mode, Placer, Queue, mode_of
+from webhook.core.placement.options import NO_OPTIONS, Options, is_scattered, options_of
+from webhook.core.placement.wishes import Offer, joint_wishes, own_wish
+from webhook.core.policy.narrow import narrow
 from webhook.core.policy.spec import Policy
+from webhook.core.providers.gke import slicing
+from webhook.core.reasons import Remarks, Why
 from webhook.core.render import edit as edits
+from webhook.core.render import words
 from webhook.core.render.affinity import NO_ADDITIONS
-from webhook.core.render.edit import ANNOTATIONS, Edit
+from webhook.core.render.edit import ANNOTATIONS, LABELS
+from webhook.core.render.templates import Rendered, Routed, edit_of, rendered
 from webhook.core.tree import EMPTY, Json, Path, get, put, updated
-from webhook.core.workloads.ask import NO_ASK, Ask, annotation_text, parse_ask
-from webhook.core.workloads.kinds import JOB, POD, Role
-from webhook.core.workloads.templates import (
-    POD_OF_JOB,
-    Template,
-    UnreadableError,
-    Workload,
-    read_templates,
-    template_paths,
-    with_affinity_size,
-)
+from webhook.core.workloads import podsets
+from webhook.core.workloads.ask import NO_ASK
+from webhook.core.workloads.kinds import JOB, JOBSET, POD, Role
+from webhook.core.workloads.podsets import Asked, PodSet, Written
+from webhook.core.workloads.request import Workload
+from webhook.core.workloads.templates import POD_OF_JOB, UnreadableError, read_templates, with_affinity_size
+from webhook.core.workloads.wish import ALONE, MAX_WISH_CHARS, Wish, wish_text
 
-_MAX_SUMMARY = 1000
 _MAX_FAULTS = 64  # Nobody reads further.
-
-
-def narrow_only(workload: Workload, policy: Policy, snapshot: Snapshot, decision: Decision) -> Json:
-    """For a pod of a routed Job. It needs a change only if the policy has been tightened since."""
-    (template,) = read_templates(POD, workload.object)
-    plan = _plan(workload, snapshot, decision, template, [template], NO_ASK, None)
-    narrowing.narrow(plan, policy)
-    return edits.apply(plan.edit(), template.root, job=False) if plan.required or plan.barred else workload.object
+_SHARED_SLICES = "removed exclusive-topology on the node pool: dynamic slices share and span pools"
 
 
 def route(workload: Workload, policy: Policy | None, snapshot: Snapshot, decision: Decision) -> Json:
     """The object as it should be admitted, apart from the decision line on the object itself."""
-    document, earlier, theirs = as_written(workload)
-    annotations = get(document, ANNOTATIONS) or EMPTY
-    outer = parse_ask(annotations)
-    decision.faults += [f"{workload.kind.name}: {fault}" for fault in outer.faults]
-    templates = read_templates(workload.kind, document)
-    if outer.wants_routing and not templates:
+    written = podsets.read(workload)
+    decision.faults += [f"{where}: {fault}" for where, fault in written.faults[:_MAX_FAULTS]]
+    if written.asks and not written.templates:
         decision.warnings.append(f"this {workload.kind.name} has no pod template, so its annotations do nothing")
-    addressed = [each for each in templates if outer is not NO_ASK and _is_addressed(each)] or templates
-    addressed_paths = {each.path for each in addressed}
+    every = _with_options(workload, written, policy, snapshot, decision)
+    if decision.faults:
+        return workload.object
+    every, wishes = _as_gangs(every, written.document, snapshot, decision)
+    document, size = written.document, 0
     summaries: dict[str, list[str]] = {}
-    dynamic, size = False, 0
-    for template in templates:
-        if len(decision.faults) > _MAX_FAULTS:
-            break
-        ask = outer if template.path in addressed_paths else NO_ASK
-        inner = [template.root, template.pod] if template.slot.job else [template.pod]
-        for level in inner if template.path else inner[1:]:
-            own = parse_ask(get(level, ANNOTATIONS))
-            decision.faults += [f"{template.name}: {fault}" for fault in own.faults]
-            ask = own.over(ask)
-        if workload.old is not None and not ask.wants_routing and template.path in earlier:
-            document, template = _with_filled_selector(workload, document, template, earlier[template.path])
-        if policy is None and not ask.wants_routing:
-            continue
+    for routed in every:
+        template = routed.pods.template
         try:
-            plan = _plan(workload, snapshot, decision, template, templates, ask, earlier.get(template.path))
-            plan.settled = theirs.get(template.path, {})
-            if ask.wants_routing and template.path in addressed_paths and template.path:
-                plan.annotations = _copied_down(annotations, template)
-            root = _route_template(plan, policy)
+            root, outcome = _edited(routed, wishes.get(template.path), policy, snapshot, decision)
+            size = with_affinity_size(size, get(root, edits.affinity_path(template.slot.job)))
         except UnreadableError as error:
             decision.faults.append(f"{template.name}: {error}")
-            continue
+            break
         if root is not None:
-            size = with_affinity_size(size, get(root, edits.affinity_path(template.slot.job)))
             document = put(document, template.path, root)
-            summaries.setdefault(plan.summary, []).append(template.name.removeprefix("template "))
-            decision.wins.append(plan.win)
-            dynamic |= plan.dynamic
+            summaries.setdefault(outcome.summary, []).append(template.name.removeprefix("template "))
+            decision.wins.append(outcome.win)
     decision.summary = _joined(summaries)
-    return without_pool_exclusivity(document, decision) if dynamic else document
-
-
-def as_written(workload: Workload) -> tuple[Json, dict[Path, Edit], dict[Path, dict[str, str]]]:
-    """The object without our earlier edits; those edits; and the selector values settled since."""
-    document, earlier, settled = workload.object, {}, {}
-    for slot, path, _ in template_paths(workload.kind, document):
-        root = get(document, path)
-        if edit := edits.stored_edit(root):
-            selector_path = edits.selector_path(slot.job)
-            selector = get(root, selector_path) or EMPTY
-            found = {key: value for key, value in edit.settled.items() if selector.get(key) == value}
-            if edit.queued:
-                # Kueue has filled in a label that we left open. It stays, but is no baseline.
-                for key in (*edit.affinity.ranked, *(key for key, (_, now) in edit.selector.items() if now is None)):
-                    if key in selector:
-                        found[key] = str(selector[key])
-                        root = updated(root, selector_path, {key: None})
-            earlier[path], settled[path] = edit, found
-            document = put(document, path, edits.undo(edit, root, slot.job, keep_asks=not path))
-    return document, earlier, settled
-
-
-def without_pool_exclusivity(document: Json, decision: Decision) -> Json:
-    for key in names.EXCLUSIVE_KEYS:
-        if get(document, (*ANNOTATIONS, key)) == names.NODE_POOL:
-            document = updated(document, ANNOTATIONS, {key: None})
-            decision.warnings.append("removed exclusive-topology on the node pool: dynamic slices share and span pools")
+    if workload.kind is JOB and decision.summary:
+        # This spares its pods the call, unless they carry a wish.
+        document = updated(document, (*POD_OF_JOB, *ANNOTATIONS), {names.DECISION: decision.summary})
+    _look_ahead(every, wishes, snapshot, decision)
+    if (
+        any(each.options.dynamic for each in every)
+        and (shared := slicing.without_pool_exclusivity(document)) != document
+    ):
+        decision.warnings.append(_SHARED_SLICES)
+        return shared
     return document
 
 
-def _with_filled_selector(workload: Workload, document: Json, template: Template, edit: Edit) -> tuple[Json, Template]:
-    """When the annotation goes, a selector that we filled in stays: its owner may just have written the same."""
-    path = (*template.path, *edits.selector_path(template.slot.job))
-    current = get(workload.object, path) or EMPTY
-    document = updated(
-        document, path, {key: current.get(key) for key, (was, _) in edit.selector.items() if was is None}
-    )
-    return document, next(each for each in read_templates(workload.kind, document) if each.path == template.path)
+def narrow_only(workload: Workload, policy: Policy | None, snapshot: Snapshot, decision: Decision) -> Json:
+    """For a pod of a routed Job. It needs a change only if the policy has been tightened since."""
+    if policy is None or policy.action != "Enforce":
+        return workload.object
+    asked = Asked(read_templates(POD, workload.object)[0], NO_ASK, {})
+    pods, remarks = podsets.pod_set(workload, Written(workload.object, [asked], {}, False, []), asked), Remarks()
+    options = narrow(pods, NO_OPTIONS, policy, snapshot.warden, remarks)
+    if not (options.required or options.barred):
+        return workload.object
+    return edits.apply(edit_of(Routed(pods, options, remarks), Rendered({})), workload.object, job=False)
 
 
-def _is_addressed(template: Template) -> bool:
-    """Whether the object's annotations are meant for this template, and not for a CPU head beside it."""
-    if template.resource or names.TOPOLOGY in template.selector or names.SLICE_TOPOLOGY in template.annotations:
-        return True
-    return any(
-        each["key"] == names.TOPOLOGY for term in template.terms() for each in term.get("matchExpressions") or ()
-    )
+def _with_options(
+    workload: Workload, written: Written, policy: Policy | None, snapshot: Snapshot, decision: Decision
+) -> list[Routed]:
+    # Where a workload's templates start together, one that is annotated brings in the others that take chips.
+    spans = snapshot.inventory and workload.kind.ganging and (workload.kind is JOBSET or workload.kind.slots[0].leads)
+    enlists = spans and any(each.ask.wants_routing and each.template.chips for each in written.templates)
+    every = []
+    for asked in written.templates:
+        earlier = written.earlier.get(asked.template.path)
+        enlisted = bool((enlists and asked.template.chips > 0) or (earlier and earlier.wish and workload.owner))
+        if len(decision.faults) > _MAX_FAULTS or not (policy or asked.ask.wants_routing or enlisted):
+            continue
+        try:
+            routed = _routed(podsets.pod_set(workload, written, asked), enlisted, policy, snapshot)
+        except UnreadableError as error:
+            decision.faults.append(f"{asked.template.name}: {error}")
+            continue
+        _report(routed, decision)
+        every.append(routed)
+    return every
 
 
-def _copied_down(annotations: Json, template: Template) -> dict[str, str | None]:
-    """An object's own annotations do not reach its children, but its templates' do."""
-    present = get(template.root, ANNOTATIONS) or EMPTY
-    return {key: annotation_text(annotations[key]) for key in names.ASKS if key in annotations and key not in present}
-
-
-def _plan(
-    workload: Workload,
-    snapshot: Snapshot,
-    decision: Decision,
-    template: Template,
-    templates: list[Template],
-    ask: Ask,
-    earlier: Edit | None,
-) -> Plan:
-    need = groups.need_of(workload, template, templates[-1], earlier)
-    grouped = groups.is_grouped(workload, template.per_slice, earlier)
-    queued = (
-        bool(earlier and earlier.queued and workload.owner)
-        or template.has_label(names.QUEUE, workload.object)
-        or template.has_label(names.KUEUE_POD_SET, workload.object)
-    )
-    return Plan(workload, snapshot, decision, template, template.terms(), ask, earlier, queued, need, grouped)
-
-
-def _route_template(plan: Plan, policy: Policy | None) -> Json | None:
-    """The new root, or None if there is nothing to change."""
-    template, kind = plan.template, plan.workload.kind
-    defaults = policy.defaults if policy and _takes_defaults(plan) else NO_ASK
-    routed = plan.ask.wants_routing or defaults.wants_routing
-    if routed:
-        expansion.expand(plan, defaults)
-        if plan.is_scattered and not plan.ask.wants_routing:
-            # Its own selector may be all that keeps its pods together.
-            plan = _plan(plan.workload, plan.snapshot, plan.decision, template, [template], NO_ASK, None)
-        routed = plan.ask.wants_routing or bool(plan.lists) or (plan.dynamic and plan.own is not None)
+def _routed(pods: PodSet, enlisted: bool, policy: Policy | None, snapshot: Snapshot) -> Routed:
+    remarks, options, asks = Remarks(), NO_OPTIONS, pods.ask.wants_routing
+    defaults = policy.defaults if policy and _takes_defaults(pods) else NO_ASK
+    if asks or enlisted or defaults.wants_routing:
+        options = options_of(pods, defaults, snapshot.dynamic_slicing, remarks)
+    if is_scattered(pods, options) and not asks:
+        # Its own selector may be all that keeps its pods together.
+        pods, options = replace(pods, earlier=None, settled={}), NO_OPTIONS
+    is_routed = asks or enlisted or options.choices.lists or (options.dynamic and options.choices.own)
     if policy and policy.action == "Enforce":
-        narrowing.narrow(plan, policy)
-    if plan.decision.faults:
-        return None
-    if routed:
-        if plan.ask.resize:
-            placement.resize(plan)
-        slicing.annotate(plan)
-        placement.place(plan)
-    edit = plan.edit()
-    changes = (edit.selector, edit.pod_annotations, edit.annotations, edit.counts, edit.gang)
+        options = narrow(pods, options, policy, snapshot.warden, remarks)
+    if pods.ask.together == "workload" and pods.workload.kind.role is Role.DEFERRED and not pods.template.slot.job:
+        remarks.warn(Why.REPLICAS_START_ALONE, kind=pods.workload.kind.name)
+    return Routed(pods, options, remarks, _mode(pods, options, snapshot) if is_routed else None, settled=pods.settled)
+
+
+def _mode(pods: PodSet, options: Options, snapshot: Snapshot) -> Mode:
+    has_chips = pods.need.chips > 0 or pods.ask.group or pods.inherited
+    counted = snapshot.inventory and has_chips and not (options.is_carved or pods.template.spec.get("nodeName"))
+    queue = Queue.NONE
+    if pods.queued and pods.is_child:
+        queue = Queue.FLAVOR if pods.inherited else Queue.HOSTS
+    elif pods.queued:
+        by_topology = options.dynamic or slicing.has_topology_request(pods, slicing.Slicing())
+        picks_hosts = by_topology or any(flavor.levels for flavor in slicing.flavors_of(pods, snapshot))
+        queue = Queue.FLAVOR if pods.template.slot.job and not picks_hosts else Queue.HOSTS
+    return mode_of(pods.workload.kind.role, bool(counted), queue, snapshot.warden)
+
+
+def _takes_defaults(pods: PodSet) -> bool:
+    """Defaults are for accelerator workloads, and never for the children of one that was admitted without them."""
+    if not pods.need.chips or pods.template.spec.get("nodeName"):
+        return False
+    if pods.earlier:
+        return True
+    admitted = pods.template.has_label(names.KUEUE_POD_SET, EMPTY)
+    in_group = pods.workload.kind is POD and (pods.workload.owner is JOB or podsets.group_kind(pods.template.pod))
+    return not (admitted or in_group)
+
+
+def _as_gangs(
+    every: list[Routed], document: Json, snapshot: Snapshot, decision: Decision
+) -> tuple[list[Routed], dict[Path, Wish]]:
+    """Settle what must be settled now, and give each pod set that we are to book its wish."""
+    booked = [each for each in every if each.mode and each.mode.books]
+    if booked:
+        every = [_with_open_pools(each) for each in every]
+    wishes = _wishes(every, document, snapshot) if booked else {}
+    if any(sizing.is_open(each) for each in every):
+        every = sizing.settle(every, wishes, snapshot, decision)
+        wishes = _wishes(every, document, snapshot) if booked else {}
+    return [sizing.cut_to_size(each) for each in every], wishes
+
+
+def _with_open_pools(routed: Routed) -> Routed:
+    placed_here = routed.mode and routed.mode.books and routed.pods.workload.kind.role is not Role.DEFERRED
+    needs_pool = routed.options.hosts > 1 and not routed.pods.queued
+    return replace(routed, options=routed.options.with_open_pools()) if placed_here and needs_pool else routed
+
+
+def _wishes(every: list[Routed], document: Json, snapshot: Snapshot) -> dict[Path, Wish]:
+    offers = [Offer(each.pods, each.options) for each in every if each.mode and each.mode.books]
+    workload = offers[0].pods.workload
+    found = joint_wishes(offers, document) if workload.kind.role is not Role.PLACED else {}
+    if found is None:
+        every[0].remarks.warn(Why.TOO_MANY_PARTS)
+        found = {}
+    for offer in offers if workload.kind.role is not Role.DEFERRED else ():
+        if offer.pods.template.path not in found and (wish := own_wish(offer, snapshot.warden)):
+            found[offer.pods.template.path] = wish
+    return found
+
+
+def _edited(
+    routed: Routed, wish: Wish | None, policy: Policy | None, snapshot: Snapshot, decision: Decision
+) -> tuple[Json | None, Rendered]:
+    """The template's new root, or None if there is nothing to change."""
+    pods, options, mode = routed.pods, routed.options, routed.mode
+    template, kind = pods.template, pods.workload.kind
+    if mode:
+        routed = replace(routed, slicing=slicing.slicing_of(pods, options, snapshot, routed.remarks))
+    outcome = rendered(routed, wish is not None, snapshot)
+    decision.used_room |= outcome.hold.gang != ""
+    _report(routed, decision)
+    if mode and not routed.sized:
+        lists = options.choices.lists.items()
+        decision.verdicts += [
+            Verdict(template.name, words.choice_text(key, (each,)), "listed")
+            for key, values in lists
+            for each in values
+        ]
+    edit = edit_of(routed, outcome)
+    changes = (edit.selector, edit.pod_annotations, edit.annotations, edit.counts, edit.gang, wish)
     # A routed parent is always marked: that is how its children know that they may be routed too.
-    if not (any(changes) or edit.affinity is not NO_ADDITIONS or (routed and plan.summary and kind is not POD)):
-        return None
-    if policy and (plan.required or plan.barred) and not plan.summary:
-        plan.summary = f"kept to the nodes that policy {policy.name} allows"
+    if not (any(changes) or edit.affinity is not NO_ADDITIONS or (mode and outcome.summary and kind is not POD)):
+        return None, outcome
+    if policy and (options.required or options.barred) and not outcome.summary:
+        outcome = replace(outcome, summary=f"kept to the nodes that policy {policy.name} allows")
     root = edits.apply(edit, template.root, template.slot.job)
     if kind.role is Role.LISTED and not template.annotations.keys().isdisjoint(names.ASKS):
-        # Its pods will carry the annotation, and should be spared the call even if their Job never reaches us.
-        root = updated(root, (*POD_OF_JOB, *ANNOTATIONS), {names.DECISION: plan.summary})
-    return root
+        # Its pods will carry the annotation, and must not be routed anew even if their Job never reaches us.
+        root = updated(root, (*POD_OF_JOB, *ANNOTATIONS), {names.DECISION: outcome.summary})
+    return _with_wish(root, wish, template.slot.job) if wish else root, outcome
 
 
-def _takes_defaults(plan: Plan) -> bool:
-    """Defaults are for accelerator workloads, and never for the children of one that was admitted without them."""
-    if not plan.need.chips or plan.template.spec.get("nodeName"):
-        return False
-    if plan.earlier:
-        return True
-    admitted = plan.template.has_label(names.KUEUE_POD_SET, EMPTY)
-    in_group = plan.workload.kind is POD and (plan.workload.owner is JOB or groups.group_kind(plan.template.pod))
-    return not (admitted or in_group)
+def _with_wish(root: Json, wish: Wish, job: bool) -> Json:
+    text = wish_text(wish)
+    if len(text) > MAX_WISH_CHARS:
+        raise UnreadableError(f"its lists, affinity and tolerations come to over {MAX_WISH_CHARS} characters")
+    root = updated(root, (*(POD_OF_JOB if job else ()), *ANNOTATIONS), {names.WISH: text})
+    return updated(root, LABELS, {names.ROUTED_LABEL: "true"}) if job else root
+
+
+def _look_ahead(every: list[Routed], wishes: dict[Path, Wish], snapshot: Snapshot, decision: Decision) -> None:
+    """Say what a gang would get now. The server does so only for a bare Job, whose line the dispatcher keeps true."""
+    lines: dict[str, list[str]] = {}
+    gangs = set()
+    for routed in every:
+        pods, workload = routed.pods, routed.pods.workload
+        if not (routed.mode and routed.mode.books) or workload.kind is POD or pods.is_child or pods.suspended:
+            continue
+        wish = wishes.get(pods.template.path)
+        if wish is None and workload.purpose == "explain" and routed.mode.placer is Placer.CHILDREN:
+            wish = own_wish(Offer(pods, routed.options), snapshot.warden)
+        is_told = workload.kind is JOB and wish and wish.by == JOB.name
+        if wish is None or pods.queued or snapshot.unsure or not (is_told or workload.user is None):
+            continue
+        decision.used_room = True
+        decision.verdicts = [
+            each for each in decision.verdicts if (each.template, each.status) != (pods.template.name, "listed")
+        ]
+        if id(wish.parts) in gangs:
+            continue
+        gangs.add(id(wish.parts))
+        foreseen = foresee(pods, wish, snapshot, may_resize=True)
+        decision.verdicts += words.verdicts(pods.template.name, foreseen.outcome)
+        if workload.kind.role is not Role.DEFERRED and wish.by != ALONE:
+            decision.foreseen += foreseen.changes
+            lines.setdefault(foreseen.words, []).append(pods.template.name.removeprefix("template "))
+    decision.summary = _joined(lines) if lines else decision.summary
+
+
+def _report(routed: Routed, decision: Decision) -> None:
+    name = routed.pods.template.name
+    for remark in routed.remarks:
+        text = words.say(remark.reason)
+        if remark.kind == "deny" or remark.kind == "warn":
+            (decision.faults if remark.kind == "deny" else decision.warnings).append(f"{name}: {text}")
+        else:
+            decision.verdicts.append(Verdict(name, words.choice_text(remark.key, (remark.value,)), remark.kind, text))
+    routed.remarks.clear()
 
 
 def _joined(summaries: dict[str, list[str]]) -> str:
     if len(summaries) == 1:
-        line = next(iter(summaries))
-    else:
-        line = " / ".join(f"{', '.join(templates)}: {summary}" for summary, templates in summaries.items())
-    return line if len(line) <= _MAX_SUMMARY else line[:_MAX_SUMMARY] + "..."
+        return words.line(*summaries)
+    return words.line(" / ".join(f"{', '.join(templates)}: {summary}" for summary, templates in summaries.items()))

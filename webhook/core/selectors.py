@@ -11,6 +11,8 @@ REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 NODE_TERMS = ("nodeAffinity", REQUIRED, "nodeSelectorTerms")
 
+UNREADY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+
 Taint = tuple[str, str, str]  # Key, value, effect.
 
 
@@ -23,13 +25,13 @@ class _Expression(_Named, total=False):
     values: list[str] | None
 
 
-class _Term(TypedDict, total=False):
+class Term(TypedDict, total=False):
     matchExpressions: list[_Expression] | None
     matchFields: list[_Expression] | None
 
 
 class _Terms(TypedDict, total=False):
-    nodeSelectorTerms: list[_Term] | None
+    nodeSelectorTerms: list[Term] | None
 
 
 class _NodeAffinity(TypedDict, total=False):

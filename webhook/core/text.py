@@ -1,5 +1,6 @@
 """Label syntax, and users' text made safe to repeat in a message."""
 
+import hashlib
 import re
 from collections.abc import Iterable
 from functools import lru_cache
@@ -39,6 +40,11 @@ def piped(values: Iterable[str | None], most: int = 8) -> str:
     """Alternatives as a user would write them. `*` can stand for hundreds, so the tail is counted."""
     texts = ["~" if value is None else value for value in values]
     return "|".join(texts) if len(texts) <= most else f"{'|'.join(texts[:most])} and {len(texts) - most} more"
+
+
+def digest(*parts: object) -> str:
+    """A label value that stands for these."""
+    return hashlib.blake2b(repr(parts).encode(errors="replace"), digest_size=8).hexdigest()
 
 
 def brief(key: str) -> str:

@@ -10,11 +10,11 @@ from webhook.cluster.live import LiveCluster, WouldBlock
 from webhook.core import names
 from webhook.core.decision import Decision
 from webhook.core.evaluate import evaluate
-from webhook.core.inventory.store import Snapshot
+from webhook.core.inventory.snapshot import Snapshot
 from webhook.core.policy.spec import Policy
 from webhook.core.tree import EMPTY, Json
 from webhook.core.workloads.kinds import KINDS, Kind, find_kind
-from webhook.core.workloads.templates import Workload, read_workload
+from webhook.core.workloads.request import Workload, read_workload
 from webhook.server import review
 from webhook.server.review import BadReview, Request
 
@@ -29,7 +29,7 @@ _READ_PREFIXES = (
     names.PREFIX,
     names.SLICE_TOPOLOGY,
     names.SKIP_WARDEN,
-    "kueue.x-k8s.io/",
+    names.KUEUE,
     *names.EXCLUSIVE_KEYS,
     *(key for kind in KINDS for key in (*kind.group_labels, *kind.group_size)),
 )
@@ -100,7 +100,7 @@ class Admission:
         if result is None:
             old = request.old_object or EMPTY if request.operation == "UPDATE" else None
             if readable:
-                workload = Workload(kind, document, namespace, old, phase, user, request.uid)
+                workload = Workload(kind, document, namespace, old, phase, user)
             else:
                 workload = read_workload(kind, document, old, namespace=namespace, purpose=phase, user=user)
             decision = self._decide(workload, bool(request.dry_run), blocking)
@@ -132,7 +132,8 @@ def _fingerprint(phase: str, kind: Kind, document: Json, sender: object) -> byte
     metadata = document.get("metadata")
     read: list[object] = []
     if metadata is not None:
-        read.append(metadata.get("ownerReferences"))
+        owners = metadata.get("ownerReferences") or ()
+        read.append([(each.get("apiVersion"), each.get("kind"), each.get("controller")) for each in owners])
         for part in (metadata.get("annotations"), metadata.get("labels")):
             # A map that is absent needs a different patch from one that holds nothing of ours.
             read.append(part if part is None else [item for item in part.items() if item[0].startswith(_READ_PREFIXES)])

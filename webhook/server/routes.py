@@ -24,7 +24,7 @@ Phase = Literal["mutate", "validate"]
 MAX_BODY = 7 * 1024 * 1024
 # A sender that is cut off mid-body sees a reset instead of our 413, so up to this much is read and discarded.
 _MAX_DISCARD = 4 * MAX_BODY
-_CLAIM_THREADS = 64
+_BOOKING_THREADS = 64
 _PHASES: dict[str, Phase] = {"/mutate": "mutate", "/validate": "validate"}
 _JSON = [("content-type", "application/json")]
 _CLOSE = [("connection", "close")]
@@ -38,7 +38,7 @@ class Routes:
         self._app = app
         self._recorder = recorder
         self._log = log
-        self._claims = ThreadPoolExecutor(_CLAIM_THREADS, thread_name_prefix="claim")
+        self._bookings = ThreadPoolExecutor(_BOOKING_THREADS, thread_name_prefix="book")
         self._headers = _JSON
         # Each request whose body is still arriving, with the way to cancel the read.
         self._reading: dict[HTTPProtocol, tuple[Phase, Callable[[], None] | None]] = {}
@@ -78,7 +78,7 @@ class Routes:
         try:
             answer = self._admission.answer(phase, body, blocking)
         except WouldBlock:
-            self._claims.submit(self._answer, request, phase, started, body, True)
+            self._bookings.submit(self._answer, request, phase, started, body, True)
         except BadReview as error:
             self._refuse(request, phase, 400, str(error))
         except NotSynced:

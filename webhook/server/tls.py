@@ -74,8 +74,10 @@ def _fault(pair: Pair) -> str | None:
         key = serialization.load_pem_private_key(pair.key, password=None)
     except (ValueError, TypeError, UnsupportedAlgorithm):
         return "tls.key is not an unencrypted PEM key"
-    if key.public_key() != public:
-        return "tls.key is not the key of tls.crt"
+    return _unservable(certificate, key) if key.public_key() == public else "tls.key is not the key of tls.crt"
+
+
+def _unservable(certificate: x509.Certificate, key: object) -> str | None:
     # Granian's TLS library panics on anything else.
     if certificate.version != x509.Version.v3:
         return "tls.crt is not an X.509 version 3 certificate"

@@ -20,6 +20,7 @@ from webhook.cluster.api import Api
 from webhook.cluster.certificates import Pair
 from webhook.cluster.certificates_secret import SecretCertificate
 from webhook.cluster.live import LiveCluster
+from webhook.core.seating import rank_label
 from webhook.server.admission import Admission
 from webhook.server.app import create_app
 from webhook.server.cells import Table
@@ -35,7 +36,7 @@ _TICK_SECONDS = 0.1
 _HANDOVER_SECONDS = 2.0
 # The longest that the API server waits for a webhook. A body is dropped after one to two of these.
 _STALL_SECONDS = 30.0
-# A claim takes up to 2 s.
+# A booking takes up to 2 s.
 DRAIN_SECONDS = 5.0
 
 _log = logging.getLogger(__name__)
@@ -48,7 +49,7 @@ class Settings:
     cert_dir: Path
     cert_secret: str | None
     one_topology: bool
-    rescue_after: float | None
+    rescue_after: float
     shutdown_delay: float
 
     def api(self) -> Api | None:
@@ -75,6 +76,8 @@ class Worker:
         self._cluster = (
             LiveCluster(api, one_topology=settings.one_topology, rescue_after=settings.rescue_after) if api else None
         )
+        if self._cluster:
+            self._cluster.dispatcher.on_booked = lambda rank: self._recorder.count("choices", rank_label(rank))
         app = create_app(self._why_not_ready, Totals(tables))
         self._routes = Routes(Admission(self._cluster, settings.one_topology), app, self._recorder, self._decisions.add)
         self._synced = False
@@ -161,4 +164,6 @@ class Worker:
         deadline = time.monotonic() + DRAIN_SECONDS
         for listener in listeners:
             listener.stopped.wait(deadline - time.monotonic())
+        if self._cluster:
+            self._cluster.stop()
         self._decisions.flush()

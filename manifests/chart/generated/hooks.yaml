@@ -99,20 +99,20 @@ annotated:
       request.kind.kind == 'RayService' ? (object.?metadata.?annotations.orValue({}).exists(key, key.startsWith('toporoute.dev/')) || object.?spec.?rayClusterConfig.?headGroupSpec.?template.?metadata.?annotations.orValue({}).exists(key, key.startsWith('toporoute.dev/')) || object.?spec.?rayClusterConfig.?workerGroupSpecs.orValue([]).exists(item, item.?template.?metadata.?annotations.orValue({}).exists(key, key.startsWith('toporoute.dev/')))) :
       request.kind.kind == 'TrainJob' ? (object.?metadata.?annotations.orValue({}).exists(key, key.startsWith('toporoute.dev/'))) :
       request.kind.kind == 'PathwaysJob' ? (object.?metadata.?annotations.orValue({}).exists(key, key.startsWith('toporoute.dev/'))) : false
-  - name: not-a-pod-of-a-routed-job
+  - name: not-a-pod-that-needs-no-place
     expression: '!(request.kind.kind == ''Pod'' && object.metadata.?annotations[?''toporoute.dev/decision''].hasValue() &&
-      !object.metadata.?annotations[?''toporoute.dev/applied''].hasValue())'
+      !object.metadata.?annotations[?''toporoute.dev/applied''].hasValue() && !object.metadata.?annotations[?''toporoute.dev/wish''].hasValue())'
   - name: may-change-scheduling
     expression: |-
       request.operation == 'CREATE' ||
       (request.kind.kind == 'Pod' ? (object.spec.?nodeSelector != oldObject.spec.?nodeSelector || object.spec.?affinity != oldObject.spec.?affinity || object.spec.?schedulingGates != oldObject.spec.?schedulingGates) :
-      object.?spec != oldObject.?spec || !(object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] == oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']) || !(object.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/')).all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/')).all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])))
+      object.?spec != oldObject.?spec || !(object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] == oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']) || !(object.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/') && key != 'toporoute.dev/decision').all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/') && key != 'toporoute.dev/decision').all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])))
   - name: not-a-job-being-started-or-stopped
     expression: |-
       request.operation == 'CREATE' || !(request.kind.kind in ['Job', 'JobSet']) || !(
       request.userInfo.username.matches('^system:serviceaccount:.*:.*kueue') ||
       object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'JobSet') ||
-      (object.spec.?template == oldObject.spec.?template && object.spec.?parallelism == oldObject.spec.?parallelism && object.spec.?replicatedJobs == oldObject.spec.?replicatedJobs && object.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/')).all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/')).all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])))
+      (object.spec.?template == oldObject.spec.?template && object.spec.?parallelism == oldObject.spec.?parallelism && object.spec.?replicatedJobs == oldObject.spec.?replicatedJobs && object.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/') && key != 'toporoute.dev/decision').all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/') && key != 'toporoute.dev/decision').all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])))
 policy:
   rules:
   - apiGroups:
@@ -203,13 +203,13 @@ policy:
     expression: |-
       request.operation == 'CREATE' ||
       (request.kind.kind == 'Pod' ? (object.spec.?nodeSelector != oldObject.spec.?nodeSelector || object.spec.?affinity != oldObject.spec.?affinity || object.spec.?schedulingGates != oldObject.spec.?schedulingGates) :
-      object.?spec != oldObject.?spec || !(object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] == oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']) || !(object.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/')).all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/')).all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])))
+      object.?spec != oldObject.?spec || !(object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] == oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']) || !(object.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/') && key != 'toporoute.dev/decision').all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/') && key != 'toporoute.dev/decision').all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])))
   - name: not-a-job-being-started-or-stopped
     expression: |-
       request.operation == 'CREATE' || !(request.kind.kind in ['Job', 'JobSet']) || !(
       request.userInfo.username.matches('^system:serviceaccount:.*:.*kueue') ||
       object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'JobSet') ||
-      (object.spec.?template == oldObject.spec.?template && object.spec.?parallelism == oldObject.spec.?parallelism && object.spec.?replicatedJobs == oldObject.spec.?replicatedJobs && object.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/')).all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/')).all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])))
+      (object.spec.?template == oldObject.spec.?template && object.spec.?parallelism == oldObject.spec.?parallelism && object.spec.?replicatedJobs == oldObject.spec.?replicatedJobs && object.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/') && key != 'toporoute.dev/decision').all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/') && key != 'toporoute.dev/decision').all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])))
 validate:
   rules:
   - apiGroups:
@@ -301,4 +301,4 @@ validate:
     expression: |-
       request.operation == 'CREATE' ||
       (request.kind.kind == 'Pod' ? (object.spec.?nodeSelector != oldObject.spec.?nodeSelector || object.spec.?affinity != oldObject.spec.?affinity || object.spec.?schedulingGates != oldObject.spec.?schedulingGates) :
-      object.?spec != oldObject.?spec || !(object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] == oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']) || !(object.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/')).all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/')).all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])))
+      object.?spec != oldObject.?spec || !(object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] == oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']) || !(object.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/') && key != 'toporoute.dev/decision').all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/') && key != 'toporoute.dev/decision').all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])))

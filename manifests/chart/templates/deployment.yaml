@@ -19,21 +19,7 @@ spec:
       serviceAccountName: toporoute
       enableServiceLinks: false
       terminationGracePeriodSeconds: {{ add .Values.shutdownDelaySeconds 10 }}
-      {{- with .Values.priorityClassName }}
-      priorityClassName: {{ . | quote }}
-      {{- end }}
-      {{- with .Values.nodeSelector }}
-      nodeSelector: {{ toJson . }}
-      {{- end }}
-      {{- with .Values.tolerations }}
-      tolerations: {{ toJson . }}
-      {{- end }}
-      {{- with .Values.image.pullSecrets }}
-      imagePullSecrets:
-        {{- range . }}
-        - name: {{ . | quote }}
-        {{- end }}
-      {{- end }}
+      {{- include "toporoute.podSettings" . | nindent 6 }}
       topologySpreadConstraints:
         {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
         - topologyKey: {{ . }}
@@ -44,16 +30,9 @@ spec:
             matchLabels:
               {{- include "toporoute.labels" $ | nindent 14 }}
         {{- end }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
       containers:
         - name: toporoute
-          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          {{- include "toporoute.containerSettings" . | nindent 10 }}
           args:
             - serve
             - "--host={{ .Values.host }}"
@@ -82,12 +61,6 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 9
-          resources:
-            {{- toYaml .Values.resources | nindent 12 }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
             {{- if .Values.certificate.existingSecret }}

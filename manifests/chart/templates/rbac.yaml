@@ -11,8 +11,25 @@ metadata:
     {{- include "toporoute.labels" . | nindent 4 }}
 rules:
   - apiGroups: [""]
-    resources: [namespaces, nodes, pods]
+    resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes]
     verbs: [list, watch]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [list, watch]
+  # To give pods their place, and keep decision lines true. fence.yaml limits what may be changed.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch, patch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch, patch]
+  - apiGroups: [jobset.x-k8s.io]
+    resources: [jobsets]
+    verbs: [patch]
+  # To say what happens to a gang, and to hear the autoscaler decline.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, watch, create]
   - apiGroups: [toporoute.dev]
     resources: [routingpolicies]
     verbs: [list, watch]
@@ -31,13 +48,10 @@ rules:
     verbs: [get, patch]
   {{- end }}
   {{- if .Values.rescue.enabled }}
-  # To rescue a stuck Job, and say so.
-  - apiGroups: [batch]
-    resources: [jobs]
-    verbs: [list, watch, delete]
-  - apiGroups: ["", events.k8s.io]
-    resources: [events]
-    verbs: [create]
+  # To have a gang's pods made again in another place.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -54,7 +68,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 {{ include "toporoute.metadata" . }}
 rules:
-  # To claim room for a gang.
+  # For the ledger of bookings, and to agree on which replica dispatches.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, list, watch, create, update, delete]

@@ -13,14 +13,17 @@ from msgspec import Struct
 from webhook.core import names
 from webhook.core.inventory.nodes import Node
 from webhook.core.selectors import Taint
+from webhook.core.workloads.amounts import NO_LOAD, Load
 
 # A label with more values than this names places, not kinds of node, and is left out of profiles.
 _MAX_PROFILE_VALUES = 32
-_ALWAYS_PROFILED = (names.TOPOLOGY, names.TPU_ACCELERATOR, names.GPU_ACCELERATOR, names.TOPOLOGY_MODE)
+_ALWAYS_PROFILED = (names.TOPOLOGY, names.TPU_ACCELERATOR, names.GPU_ACCELERATOR, names.TOPOLOGY_MODE, names.ZONE)
 _ALWAYS_INDEXED = (names.NODE_POOL, names.DYNAMIC_SLICE)
 _INDEXED_FOR_GPUS = (names.SUBBLOCK, names.BLOCK)
 _NEVER_PROFILED = (names.NODE_POOL, names.SUBBLOCK, names.HOST, names.HOSTNAME)
-# Any other label is indexed when first asked for. Users choose these, so their number is bounded.
+# Of a node with no accelerator only these are kept, for pods that must be near or apart from those on it.
+_WIDE_LABELS = (names.ZONE, names.REGION, names.NODE_POOL)
+# Any other label is indexed once a gang names it. Users choose these, so their number is bounded.
 _MAX_EXTRA_LEVELS = 8
 
 Rank = tuple[bool, int]  # Whether using it breaks into something idle; its free chips.
@@ -54,6 +57,7 @@ class Host(Struct, eq=False):
     free: int = 0
     busy: bool = False
     exclusive: bool = False
+    freed: float = 0.0  # When it last gained room.
 
 
 class Domain(Struct, eq=False):
@@ -92,13 +96,17 @@ class Room:
         self._levels = {key: Level(key) for key in _ALWAYS_INDEXED}
         self._extra_levels: list[str] = []
         # By node name, because a pod may be seen before its node.
-        self._taken: dict[str, int] = {}
-        self._exclusive: dict[str, int] = {}
+        self._taken: dict[str, Load] = {}
+        self.others: dict[str, tuple[str | None, ...]] = {}  # Nodes with no accelerator: their wide labels.
 
-    def set_node(self, name: str, node: Node | None) -> None:
+    def set_node(self, name: str, node: Node | None, now: float) -> bool:
+        """Whether a host came, went or changed."""
+        self.others.pop(name, None)
+        if node and not node.resource:
+            self.others[name] = tuple(map(node.labels.get, _WIDE_LABELS))
         if host := self.hosts.get(name):
             if host.node == node:
-                return  # Most node events are heartbeats.
+                return False  # Most node events are heartbeats.
             self._remove(host)
         if node and node.resource:
             self._learn(node.labels)
@@ -107,33 +115,41 @@ class Room:
                     if key not in self._levels:
                         self._index(key)
             self._add(node)
+            self.hosts[name].freed = now
+        return bool(host or name in self.hosts)
 
-    def take(self, name: str, chips: int, exclusive: int = 0) -> None:
-        """Count chips as used, or give them back with a negative number."""
-        tally(self._taken, name, chips)
-        tally(self._exclusive, name, exclusive)
-        if host := self.hosts.get(name):
+    def take(self, name: str, load: Load, times: int) -> None:
+        """Count a load as on the node, or take it off with a negative number."""
+        if load == NO_LOAD:
+            return
+        self._taken[name] = self.taken(name).plus(load, times)
+        if self._taken[name] == NO_LOAD:
+            del self._taken[name]
+        if load.chips and (host := self.hosts.get(name)):
             self._recount(host)
 
-    def is_overbooked(self, name: str) -> bool:
-        host = self.hosts.get(name)
-        return host is None or not host.node.usable or self._taken.get(name, 0) > host.node.chips
+    def taken(self, name: str) -> Load:
+        return self._taken.get(name, NO_LOAD)
 
-    def level(self, key: str) -> Level:
-        if key not in self._levels:
-            if key not in self._values and key not in (*_ALWAYS_PROFILED, *_NEVER_PROFILED):
-                return Level(key)  # No node has ever had it.
-            if len(self._extra_levels) == _MAX_EXTRA_LEVELS:
-                dropped = self._levels.pop(self._extra_levels.pop(0))
-                for host in self.hosts.values():
-                    host.domains = [domain for domain in host.domains if domain.level is not dropped]
-            self._extra_levels.append(key)
-            self._index(key)
-        return self._levels[key]
+    def label(self, name: str, key: str) -> str | None:
+        """Of any node, as far as it is kept."""
+        if host := self.hosts.get(name):
+            return host.node.labels.get(key)
+        return self.others[name][_WIDE_LABELS.index(key)] if key in _WIDE_LABELS and name in self.others else None
 
-    def indexed(self, key: str) -> Level | None:
-        """A level that exists already."""
+    def level(self, key: str) -> Level | None:
+        """None if the label is not indexed."""
         return self._levels.get(key)
+
+    def index(self, key: str) -> None:
+        if key in self._levels or not (key in self._values or key in (*_ALWAYS_PROFILED, *_NEVER_PROFILED)):
+            return
+        if len(self._extra_levels) == _MAX_EXTRA_LEVELS:
+            dropped = self._levels.pop(self._extra_levels.pop(0))
+            for host in self.hosts.values():
+                host.domains = [domain for domain in host.domains if domain.level is not dropped]
+        self._extra_levels.append(key)
+        self._index(key)
 
     def all_profiles(self, topologies: Iterable[str | None] | None = None) -> Iterator[Profile]:
         for topology in self.profiles if topologies is None else topologies:
@@ -222,8 +238,8 @@ class Room:
 
     def _recount(self, host: Host) -> None:
         node = host.node
-        taken = self._taken.get(node.name, 0)
-        self._set(host, max(0, node.chips - taken) if node.usable else 0, taken > 0, node.name in self._exclusive)
+        taken = self.taken(node.name)
+        self._set(host, max(0, node.chips - taken.chips) if node.usable else 0, taken.chips > 0, taken.exclusive > 0)
 
     def _set(self, host: Host, free: int, busy: bool, exclusive: bool) -> None:
         change = (free - host.free, busy - host.busy, exclusive - host.exclusive)

@@ -8,16 +8,17 @@ from collections.abc import Iterator
 
 from webhook.core import names, selectors
 from webhook.core.decision import Violation
-from webhook.core.inventory.nodes import UNREADABLE
+from webhook.core.policy.rules import LabelRule, is_oversize, is_too_many, label_rules
 from webhook.core.policy.spec import Policy, Rules
-from webhook.core.providers.gke import hardware
 from webhook.core.providers.gke.hardware import chips_in, clean_shape
 from webhook.core.selectors import ANY_VALUE, Bounds, possible_values
 from webhook.core.text import piped, quoted, shown
 from webhook.core.tree import Json, get
+from webhook.core.workloads.amounts import UNREADABLE
 from webhook.core.workloads.ask import parse_ask
 from webhook.core.workloads.kinds import JOB, POD, Role
-from webhook.core.workloads.templates import Template, Workload, read_templates
+from webhook.core.workloads.request import Workload
+from webhook.core.workloads.templates import Template, read_templates
 
 Routes = list[dict[str, Bounds]]
 Breach = tuple[str, str]  # The rule, and what breaks it.
@@ -29,13 +30,14 @@ def judge(workload: Workload, document: Json, policy: Policy) -> list[Violation]
         return []  # An eviction withdraws the flavor's selector, which bares whatever list was there.
     templates = read_templates(workload.kind, document)
     breaches = list(_breaches(workload, document, templates, policy))
-    total, most = _total_chips(templates), policy.rules.max_chips
+    total, grew = _total_chips(templates), True
     if workload.old is not None:
         before = read_templates(workload.kind, workload.old)
         known = set(_breaches(workload, workload.old, before, policy)) if breaches else set()
         breaches = [breach for breach in breaches if breach not in known]
-        most = None if total <= _total_chips(before) else most
-    if most is not None and total > most:
+        grew = total > _total_chips(before)
+    if grew and is_too_many(policy.rules, total):
+        most = policy.rules.max_chips
         breaches.append(("maxChips", f"the workload takes {total} chips, and the most allowed is {most}"))
     return [Violation(rule, _message(workload, policy, rule, what)) for rule, what in breaches]
 
@@ -95,52 +97,38 @@ def _is_vouched_for(workload: Workload, rules: Rules) -> bool:
 def _template_breaches(
     workload: Workload, document: Json, template: Template, rules: Rules, vouched: bool
 ) -> Iterator[Breach]:
-    is_tpu = template.resource == names.TPU
-    in_force = {
-        "excludeNodePools": rules.exclude_node_pools,
-        "requiredNodeLabels": rules.required_node_labels,
-        "allowedAccelerators": template.resource and rules.allowed_accelerators,
-        "allowedTopologies": is_tpu and rules.allowed_topologies,
-        "maxOversize": is_tpu and rules.max_oversize,
-    }
+    in_force = list(label_rules(rules, template.resource))
+    sized = template.resource == names.TPU and rules.max_oversize is not None
     if template.chips == UNREADABLE and rules.max_chips is not None:
         yield "maxChips", f"has a {template.resource} limit that is not a whole number"
-    first_rule = next((rule for rule, value in in_force.items() if value), None)
-    if first_rule is None:
+    if not (in_force or sized):
         return
+    first_rule = in_force[0].name if in_force else "maxOversize"
     if node := template.spec.get("nodeName"):
         yield first_rule, f"sets nodeName to {shown(node)}, which bypasses the rule; use a nodeSelector"
     routes = selectors.routes(template.selector, template.terms())
     if not routes:
         yield first_rule, "is left with no node that both its own affinity and the policy allow"
 
-    pools = [route.get(names.NODE_POOL, ANY_VALUE) for route in routes]
-    if reached := [pool for pool in rules.exclude_node_pools if any(bounds.admits(pool) for bounds in pools)]:
-        yield "excludeNodePools", f"can run in {piped(reached)}, and {piped(rules.exclude_node_pools)} is excluded"
-    for key, allowed in rules.required_node_labels.items():
-        yield from _outside("requiredNodeLabels", key, possible_values(key, routes), allowed)
-
     may_be_open = is_filled_in_later(workload, document, template)
-    if in_force["allowedAccelerators"]:
-        key = hardware.RESOURCES[template.resource]
-        models = possible_values(key, routes)
-        if models is not None or not may_be_open:
-            yield from _outside("allowedAccelerators", key, models, rules.allowed_accelerators)
-    if is_tpu:
-        yield from _topology_breaches(workload, template, routes, rules, may_be_open, vouched)
-
-
-def _topology_breaches(
-    workload: Workload, template: Template, routes: Routes, rules: Rules, may_be_open: bool, vouched: bool
-) -> Iterator[Breach]:
     declared = clean_shape(template.annotations.get(names.SLICE_TOPOLOGY))
     shapes = possible_values(names.TOPOLOGY, routes)
     if shapes is None and (may_be_open or (declared and workload.kind.role is not Role.PLACED)):
         shapes = frozenset(filter(None, [declared]))
-    if rules.allowed_topologies:
-        yield from _outside("allowedTopologies", names.TOPOLOGY, shapes, rules.allowed_topologies)
-    if not rules.max_oversize:
-        return
+    for rule in in_force:
+        possible = shapes if rule.on_hardware and rule.key == names.TOPOLOGY else possible_values(rule.key, routes)
+        if rule.excludes:
+            yield from _reached(rule, routes)
+        elif possible is not None or not (rule.on_hardware and may_be_open):
+            yield from _outside(rule, possible)
+    if sized:
+        yield from _oversize(workload, template, shapes, rules, vouched)
+
+
+def _oversize(
+    workload: Workload, template: Template, shapes: frozenset[str | None] | None, rules: Rules, vouched: bool
+) -> Iterator[Breach]:
+    declared = clean_shape(template.annotations.get(names.SLICE_TOPOLOGY))
     if shapes is None or None in shapes:
         yield (
             "maxOversize",
@@ -156,7 +144,7 @@ def _topology_breaches(
     elif declared:
         own = min(own, chips_in(declared))
     for shape in sorted(filter(None, map(clean_shape, shapes))) if own > 0 else ():
-        if chips_in(shape) > rules.max_oversize * own:
+        if is_oversize(rules, shape, own):
             times = f"{chips_in(shape) / own:g}x the job's {own}"
             yield (
                 "maxOversize",
@@ -167,7 +155,7 @@ def _topology_breaches(
 def is_filled_in_later(workload: Workload, document: Json, template: Template) -> bool:
     """Whether Kueue will add selectors before any pod can run. That update is judged in its turn."""
     gates = template.spec.get("schedulingGates") or ()
-    held = any(str(gate.get("name")).startswith("kueue.x-k8s.io/") for gate in gates)
+    held = any(str(gate.get("name")).startswith(names.KUEUE) for gate in gates)
     held = held or (workload.kind is not POD and bool(get(document, ("spec", "suspend"))))
     if template.has_label(names.QUEUE, document):
         # Offline, Kueue's webhook has not held it yet.
@@ -175,8 +163,14 @@ def is_filled_in_later(workload: Workload, document: Json, template: Template) -
     return held and workload.owner is not None
 
 
-def _outside(rule: str, key: str, possible: frozenset[str | None] | None, allowed: tuple[str, ...]) -> Iterator[Breach]:
+def _reached(rule: LabelRule, routes: Routes) -> Iterator[Breach]:
+    allowed = [route.get(rule.key, ANY_VALUE) for route in routes]
+    if reached := [value for value in rule.values if any(bounds.admits(value) for bounds in allowed)]:
+        yield rule.name, f"can run in {piped(reached)}, and {piped(rule.values)} is excluded"
+
+
+def _outside(rule: LabelRule, possible: frozenset[str | None] | None) -> Iterator[Breach]:
     if possible is None:
-        yield rule, f"leaves {key} open, and only {piped(allowed)} is allowed; select it in every term"
-    elif extra := sorted("~" if value is None else shown(value) for value in possible - set(allowed)):
-        yield rule, f"asks for {key}={piped(extra)}, and only {piped(allowed)} is allowed"
+        yield rule.name, f"leaves {rule.key} open, and only {piped(rule.values)} is allowed; select it in every term"
+    elif extra := sorted("~" if value is None else shown(value) for value in possible if rule.forbids(value)):
+        yield rule.name, f"asks for {rule.key}={piped(extra)}, and only {piped(rule.values)} is allowed"

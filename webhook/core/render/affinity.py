@@ -29,6 +29,7 @@ class Additions(Struct, frozen=True, omit_defaults=True):
     together: tuple[str, ...] = ()
     near: tuple[str, ...] = ()
     apart: tuple[str, ...] = ()
+    by_job: bool = False  # Jobs with a generated name share a gang label, so their uid tells them apart.
 
 
 NO_ADDITIONS = Additions()
@@ -49,7 +50,7 @@ def with_additions(additions: Additions, affinity: Json | None, gang: str, tier:
 
 def without_additions(additions: Additions, affinity: Json | None, gang: str, tier: str) -> Json:
     ours = _expressions(additions)
-    lifted = [_in(key, (value,)) for key, value in additions.lifted.items()]
+    lifted = [expression(key, (value,)) for key, value in additions.lifted.items()]
     terms = []
     for term in required_terms(affinity) or [_ANY_NODE]:
         if term is not _ANY_NODE and is_empty(term):
@@ -92,6 +93,13 @@ def lift(terms: list[Json], lifted: dict[str, str]) -> list[Json]:
     return result
 
 
+def and_each(terms: list[Json], expressions: list[Json]) -> list[Json]:
+    """The same number of terms, each added to: all that may be done to a pod that exists."""
+    for each in expressions:
+        terms = [added for term in terms or [_ANY_NODE] for added in _and(term, [each])]
+    return terms
+
+
 def _and(term: Json, options: list[Json]) -> list[Json]:
     if term is not _ANY_NODE and is_empty(term):
         return [term]
@@ -102,7 +110,7 @@ def _distinct(terms: list[Json]) -> list[Json]:
     return terms if len(terms) < 2 else [term for index, term in enumerate(terms) if term not in terms[:index]]
 
 
-def _in(key: str, values: Values) -> Json:
+def expression(key: str, values: Values) -> Json:
     if values == (None,):
         return {"key": key, "operator": "DoesNotExist"}
     return {"key": key, "operator": "In", "values": list(values)}
@@ -113,9 +121,11 @@ def _expressions(additions: Additions) -> list[list[Json]]:
     found = []
     for key, values in (*additions.ranked.items(), *additions.required.items()):
         if None in values and len(values) > 1:
-            found.append([_in(key, tuple(value for value in values if value is not None)), _in(key, (None,))])
+            found.append(
+                [expression(key, tuple(value for value in values if value is not None)), expression(key, (None,))]
+            )
         else:
-            found.append([_in(key, values)])
+            found.append([expression(key, values)])
     for key, barred in additions.barred.items():
         found.append([{"key": key, "operator": "NotIn", "values": list(barred)}])
     return found
@@ -129,20 +139,24 @@ def _appended(additions: Additions, gang: str, tier: str) -> list[tuple[tuple[st
         if len(values) > 1 or key in additions.preferred:
             weights, top = _weights(min(len(values), _MAX_RANKED), top)
             preferences += [
-                {"weight": weight, "preference": {"matchExpressions": [_in(key, (value,))]}}
+                {"weight": weight, "preference": {"matchExpressions": [expression(key, (value,))]}}
                 for weight, value in zip(weights, values, strict=False)
             ]
     lists: list[tuple[tuple[str, ...], list[Json]]] = [(("nodeAffinity", PREFERRED), preferences)]
     if gang:
-        peers = {"labelSelector": {"matchLabels": {names.GANG_LABEL: gang}}}
+        peers: Json = {"labelSelector": {"matchLabels": {names.GANG_LABEL: gang}}}
         # Only rivals of the same priority: the scheduler cannot preempt its way past an anti-affinity.
-        rivals = {
+        rivals: Json = {
             "labelSelector": {
                 "matchLabels": {names.TIER_LABEL: tier},
                 "matchExpressions": [{"key": names.GANG_LABEL, "operator": "NotIn", "values": [gang]}],
             },
             "namespaceSelector": {},
         }
+        if additions.by_job:
+            peers["matchLabelKeys"] = [names.JOB_UID]
+            del rivals["labelSelector"]["matchExpressions"]
+            rivals["mismatchLabelKeys"] = [names.JOB_UID]
         near = [{"weight": _TOP_WEIGHT, "podAffinityTerm": {**peers, "topologyKey": key}} for key in additions.near]
         lists += [
             (("podAffinity", REQUIRED), [{**peers, "topologyKey": key} for key in additions.together]),

@@ -1,14 +1,14 @@
 """UPDATE: putting back what CREATE added, so that applying the same file again changes nothing."""
 
 from webhook.core import names
-from webhook.core.decision import Decision
+from webhook.core.providers.gke.slicing import without_pool_exclusivity
 from webhook.core.render import edit as edits
 from webhook.core.render.affinity import NO_ADDITIONS, with_additions, without_additions
 from webhook.core.render.edit import ANNOTATIONS, Edit
-from webhook.core.routing import without_pool_exclusivity
 from webhook.core.tree import EMPTY, Json, get, put, updated
 from webhook.core.workloads.ask import users_annotations
 from webhook.core.workloads.kinds import Kind
+from webhook.core.workloads.needs import read_needs
 from webhook.core.workloads.templates import POD_OF_JOB, Template, read_templates
 
 
@@ -23,7 +23,7 @@ def carry_over(kind: Kind, new: Json, old: Json) -> Json:
         if not (resumed and edit.queued and edits.stored_edit(template.root)):
             new = put(new, template.path, _restored(edit, template, was))
         if edit.dynamic and not any(get(old, (*ANNOTATIONS, key)) for key in names.EXCLUSIVE_KEYS):
-            new = without_pool_exclusivity(new, Decision())
+            new = without_pool_exclusivity(new)
     return _keep(new, old, ANNOTATIONS, (names.DECISION,))
 
 
@@ -46,6 +46,8 @@ def _scheduling(kind: Kind, document: Json) -> list[object]:
         (
             (each.resource, each.chips, each.pods, each.per_slice, each.selector, each.spec.get("affinity") or None),
             (each.annotations.get(names.SLICE_TOPOLOGY), each.has_label(names.QUEUE, document)),
+            # A wish on the template tells a leader what its workers need.
+            names.WISH in each.annotations and read_needs(each.spec, "", each.resource, each.chips),
         )
         for each in read_templates(kind, document)
     ]

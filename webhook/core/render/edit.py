@@ -38,7 +38,7 @@ class Edit(Struct, omit_defaults=True, rename="camel"):
     affinity: Additions = NO_ADDITIONS
     gang: str = ""
     tier: str = ""
-    place: str = ""
+    place: str = ""  # Only in what 0.1.0 wrote, which pinned templates.
     # Not changes, but what the children must know.
     queued: bool = False
     dynamic: bool = False
@@ -68,9 +68,9 @@ def marks(job: bool) -> list[tuple[Path, tuple[str, ...]]]:
     pod = POD_OF_JOB if job else ()
     return [
         (ANNOTATIONS, (names.APPLIED,)),
-        (LABELS, (names.GANG_LABEL,)),
-        ((*pod, *ANNOTATIONS), (names.PLACE,)),
-        ((*pod, *LABELS), (names.GANG_LABEL, names.TIER_LABEL)),
+        (LABELS, (names.GANG_LABEL, names.ROUTED_LABEL)),
+        ((*pod, *ANNOTATIONS), (names.PLACE, names.WISH)),
+        ((*pod, *LABELS), (names.GANG_LABEL, names.TIER_LABEL, names.ROUTED_LABEL)),
     ]
 
 
@@ -110,8 +110,6 @@ def apply(edit: Edit, root: Json, job: bool) -> Json:
     outer = {key: now for key, (_, now) in edit.annotations.items()} | {names.APPLIED: stored}
     inner = {key: now for key, (_, now) in edit.pod_annotations.items()}
     gang = {names.GANG_LABEL: edit.gang} if edit.gang else {}
-    if edit.place:
-        inner[names.PLACE] = edit.place
     pod = updated(pod, LABELS, gang | {names.TIER_LABEL: edit.tier} if edit.tier else gang)
     if not job:
         return updated(pod, ANNOTATIONS, inner | outer)
@@ -139,13 +137,3 @@ def undo(edit: Edit, root: Json, job: bool, keep_asks: bool) -> Json:
     if edit.affinity != NO_ADDITIONS:
         root = put(root, path, without_additions(edit.affinity, get(root, path), edit.gang, edit.tier))
     return root
-
-
-def format_place(pins: dict[str, str | None]) -> str:
-    """In the syntax of toporoute.dev/node-constraints."""
-    return ",".join(f"{key}={'~' if value is None else value}" for key, value in pins.items()) or "any"
-
-
-def parse_place(place: str) -> dict[str, str | None]:
-    pairs = (pair.partition("=") for pair in place.split(","))
-    return {key: None if value == "~" else value for key, equals, value in pairs if equals}

@@ -5,7 +5,7 @@ from webhook.core.decision import Decision
 from webhook.core.render.edit import ANNOTATIONS
 from webhook.core.tree import EMPTY, Json, get, put
 from webhook.core.workloads.ask import annotation_text, parse_ask
-from webhook.core.workloads.templates import Workload
+from webhook.core.workloads.request import Workload
 
 _MANAGER = names.PREFIX + "webhook"
 

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from webhook.core import names
 from webhook.core.providers.gke import hardware
@@ -15,12 +17,14 @@ from webhook.core.tree import Json
 MAX_ANNOTATION_CHARS = 16_384
 MAX_VALUES = 64
 MAX_KEYS = 16
+MAX_GROUP_SIZE = 100_000
 MAX_DOMAINS = 4  # Each needs an index of its own.
 
 ANY_LARGER = "*"
 Values = tuple[str | None, ...]  # Best first. None stands for `~`: the label is absent.
 
-_WRITTEN_BY_US = frozenset((names.DECISION, names.APPLIED, names.PLACE))
+_WRITTEN_BY_US = frozenset(names.WRITTEN_BY_US)
+_DURATION = re.compile(r"(?:([0-9]{1,4})h)? *(?:([0-9]{1,6})m)? *(?:([0-9]{1,8})s)?")
 _PADDING = " \t\r\n\"'`\u00a0\u200b\ufeff\u2018\u2019\u201c\u201d"
 _split_constraints = re.compile(r"[,\n]").split
 _VALUE_HELP = "use up to 63 letters, digits, '-', '_' and '.', starting and ending with a letter or digit"
@@ -34,11 +38,16 @@ class Ask(Struct, frozen=True):
     dynamic: str | None = None
     resize: bool | None = None
     domains: tuple[str, ...] | None = None
+    together: str | None = None
+    group: str | None = None
+    group_size: int | None = None
+    patience: int | None = None  # In seconds.
     faults: tuple[str, ...] = ()
 
     @property
     def wants_routing(self) -> bool:
-        return bool(self.topologies or self.constraints or self.dynamic or self.resize or self.domains)
+        said = self.topologies or self.constraints or self.dynamic or self.resize or self.domains
+        return bool(said or self.together or self.group or self.group_size)
 
     def over(self, outer: "Ask") -> "Ask":
         """This ask, with the outer one filling what it leaves unsaid."""
@@ -46,14 +55,10 @@ class Ask(Struct, frozen=True):
             return self
         if self is NO_ASK and not outer.faults:
             return outer
-        return Ask(
-            outer.topologies if self.topologies is None else self.topologies,
-            outer.constraints if self.constraints is None else self.constraints,
-            outer.dynamic if self.dynamic is None else self.dynamic,
-            outer.resize if self.resize is None else self.resize,
-            outer.domains if self.domains is None else self.domains,
-            self.faults,
-        )
+        said: list[Any] = [
+            theirs if own is None else own for own, theirs in zip(astuple(self), astuple(outer), strict=True)
+        ]
+        return Ask(*said)
 
 
 NO_ASK = Ask()
@@ -80,30 +85,21 @@ def parse_ask(annotations: Json | None) -> Ask:
     if not ours:
         return NO_ASK
     faults: list[str] = []
-    topologies = constraints = dynamic = resize = domains = None
-    listed: Values = ()
+    said: dict[str, Any] = {}
     for key, text in ours[:MAX_KEYS]:
         problems: list[str] = []
-        if key not in names.ASKS:
+        if key not in _READERS:
             faults.append(_unknown(key))
         elif len(text) > MAX_ANNOTATION_CHARS:
             problems.append(f"it is over {MAX_ANNOTATION_CHARS} characters; shorten it")
-        elif key == names.ASK_TOPOLOGY:
-            topologies = _words(text, _shape, problems)
-        elif key == names.ASK_CONSTRAINTS:
-            constraints = _constraints(text, problems)
-            listed = constraints.pop(names.TOPOLOGY, ())
-        elif key == names.ASK_DYNAMIC:
-            dynamic = _choice(text, ("auto", "true", "false"), problems)
-        elif key == names.ASK_RESIZE:
-            resize = _choice(text, ("true", "false"), problems) == "true"
         else:
-            domains = _words(text, _domain, problems, MAX_DOMAINS)
+            field, read = _READERS[key]
+            said[field] = read(text, problems)
         if problems:
             faults.extend(f"{key} {quoted(text)}: {problem}" for problem in dict.fromkeys(problems))
-    if listed:
-        topologies = tuple(dict.fromkeys([*(topologies or ()), *filter(None, listed)]))
-    return Ask(topologies, constraints, dynamic, resize, domains, tuple(faults))
+    if listed := said.get("constraints", {}).pop(names.TOPOLOGY, ()):
+        said["topologies"] = tuple(dict.fromkeys([*said.get("topologies", ()), *filter(None, listed)]))
+    return Ask(**said, faults=tuple(faults))
 
 
 def _unknown(key: str) -> str:
@@ -191,3 +187,41 @@ def _constraints(text: str, problems: list[str]) -> dict[str, Values]:
         if constraints.setdefault(key, values) != values:
             problems.append(f"{quoted(key)} is given twice; give it once, with its values joined by '|'")
     return constraints
+
+
+def _group(text: str, problems: list[str]) -> str:
+    name = text.strip(_PADDING)
+    if name and not is_label_value(name):
+        problems.append(_VALUE_HELP)
+    return name
+
+
+def _group_size(text: str, problems: list[str]) -> int:
+    digits = text.strip(_PADDING)
+    if digits.isdecimal() and len(digits) < 10 and 0 < int(digits) <= MAX_GROUP_SIZE:
+        return int(digits)
+    if digits:
+        problems.append(f"write the number of pods in the group, from 1 to {MAX_GROUP_SIZE}")
+    return 0
+
+
+def _seconds(text: str, problems: list[str]) -> int:
+    word = text.strip(_PADDING).lower()
+    if match := _DURATION.fullmatch("" if word == "0" else word):
+        return sum(int(count or 0) * unit for count, unit in zip(match.groups(), (3600, 60, 1), strict=True))
+    problems.append("write a time in hours, minutes and seconds, such as 10m or 1h30m")
+    return 0
+
+
+# Each annotation's field of Ask, and what reads its text.
+_READERS: dict[str, tuple[str, Callable[[str, list[str]], object]]] = {
+    names.ASK_TOPOLOGY: ("topologies", lambda text, problems: _words(text, _shape, problems)),
+    names.ASK_CONSTRAINTS: ("constraints", _constraints),
+    names.ASK_DYNAMIC: ("dynamic", lambda text, problems: _choice(text, ("auto", "true", "false"), problems)),
+    names.ASK_RESIZE: ("resize", lambda text, problems: _choice(text, ("true", "false"), problems) == "true"),
+    names.ASK_DOMAIN: ("domains", lambda text, problems: _words(text, _domain, problems, MAX_DOMAINS)),
+    names.ASK_TOGETHER: ("together", lambda text, problems: _choice(text, ("workload", "slice", "pod"), problems)),
+    names.ASK_GROUP: ("group", _group),
+    names.ASK_GROUP_SIZE: ("group_size", _group_size),
+    names.ASK_PATIENCE: ("patience", _seconds),
+}

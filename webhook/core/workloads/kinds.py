@@ -10,8 +10,8 @@ from msgspec import Struct
 
 
 class Role(Enum):
-    PLACED = auto()  # Gets its place now.
-    LISTED = auto()  # Gets the list; its Jobs are placed as they are created.
+    PLACED = auto()  # A Pod, or the Job whose template its pods are made from as it stands.
+    LISTED = auto()  # Gets the list; its Jobs are routed again as they are created.
     DEFERRED = auto()  # Long-lived and editable: its template keeps one topology and its pods are routed later.
     FORWARDED = auto()  # Has no whole template: it is routed through the JobSet that it creates.
 
@@ -27,6 +27,20 @@ class Slot(Struct, frozen=True):
     size: str | None = None  # The field that counts the pods of one group.
     part: str | None = None  # The field that counts the pods of one slice, where a group spans several.
     leads: bool = False  # One pod of each group is made from this template.
+    after: str | None = None  # The field that lists the templates which it waits for.
+    order: str | None = None  # The field that may say that templates start one after another.
+
+
+class Ganging(Struct, frozen=True):
+    """The labels by which a kind's pods tell which gang they are in. The first names the workload."""
+
+    labels: tuple[str, ...]  # Pods equal in these belong together, from one attempt to the next.
+    attempt: tuple[str, ...] = ()  # These change when the whole starts afresh.
+    uid: str | None = None  # The workload's.
+    slice: str | None = None  # Numbers the slices that are made from one template.
+    slices: str | None = None  # Counts them.
+    template: str | None = None  # Names that template.
+    rank: str | None = None  # The pod with 0 here owns the rest, which end when it does.
 
 
 class Kind(Struct, frozen=True):
@@ -38,6 +52,8 @@ class Kind(Struct, frozen=True):
     controller: str | None = None  # Part of the name of the ServiceAccount that creates its children.
     group_labels: tuple[str, ...] = ()  # Pods equal in these form a group. They must have the first two.
     group_size: tuple[str, ...] = ()  # Annotations on such a pod that count its group, best first.
+    ganging: Ganging | None = None
+    tells: bool = False  # Its own decision line is kept up to date. Each such kind needs the right to patch it.
     forward_to: str | None = None  # The list of patches to its JobSet, if its own annotations do not reach it.
 
     @property
@@ -63,16 +79,36 @@ _JOBS = "spec.replicatedJobs[]"
 _REPLICAS = (Slot("spec.template", copies="spec.replicas"),)
 _GROUP = "spec.leaderWorkerTemplate"
 _LWS = "leaderworkerset.sigs.k8s.io/"
+_JOBSET = "jobset.sigs.k8s.io/"
 
 POD = Kind("Pod", "v1", "pods", Role.PLACED, (Slot(""),), "lws")  # A leader pod owns its workers' StatefulSet.
-JOB = Kind("Job", "batch/v1", "jobs", Role.PLACED, (Slot("", job=True),), "job-controller")
+JOB = Kind("Job", "batch/v1", "jobs", Role.PLACED, (Slot("", job=True),), "job-controller", tells=True)
+JOBSET_LABELS = Ganging(
+    (f"{_JOBSET}jobset-name", f"{_JOBSET}jobset-uid"),
+    attempt=(f"{_JOBSET}restart-attempt",),
+    uid=f"{_JOBSET}jobset-uid",
+    slice=f"{_JOBSET}job-index",
+    slices=f"{_JOBSET}replicatedjob-replicas",
+    template=f"{_JOBSET}replicatedjob-name",
+)
 JOBSET = Kind(
     "JobSet",
     "jobset.x-k8s.io/v1alpha2",
     "jobsets",
     Role.LISTED,
-    (Slot(f"{_JOBS}.template", job=True, name=f"{_JOBS}.name", copies=f"{_JOBS}.replicas"),),
+    (
+        Slot(
+            f"{_JOBS}.template",
+            job=True,
+            name=f"{_JOBS}.name",
+            copies=f"{_JOBS}.replicas",
+            after=f"{_JOBS}.dependsOn",
+            order="spec.startupPolicy",
+        ),
+    ),
     "jobset",
+    ganging=JOBSET_LABELS,
+    tells=True,
 )
 
 KINDS = (
@@ -94,11 +130,18 @@ KINDS = (
                 copies="spec.replicas",
                 size=f"{_GROUP}.size",
                 part=f"{_GROUP}.subGroupPolicy.subGroupSize",
+                order="spec.startupPolicy",
             ),
         ),
         "lws",
         group_labels=(f"{_LWS}name", f"{_LWS}group-index", f"{_LWS}subgroup-index", f"{_LWS}template-revision-hash"),
         group_size=(f"{_LWS}subgroup-size", f"{_LWS}size"),
+        ganging=Ganging(
+            (f"{_LWS}name", f"{_LWS}group-index"),
+            attempt=(f"{_LWS}template-revision-hash",),
+            slice=f"{_LWS}subgroup-index",
+            rank=f"{_LWS}worker-index",
+        ),
     ),
     Kind(
         "RayCluster",
@@ -108,6 +151,7 @@ KINDS = (
         _ray("spec"),
         "kuberay",
         group_labels=("ray.io/cluster", "ray.io/worker-group-replica-name"),
+        ganging=Ganging(("ray.io/cluster", "ray.io/worker-group-replica-name")),
     ),
     Kind(
         "RayJob",
@@ -129,6 +173,7 @@ KINDS = (
     Kind("PathwaysJob", "pathways-job.pathways.domain/v1", "pathwaysjobs", Role.FORWARDED, controller="pathways"),
 )
 
+BY_NAME = {kind.name: kind for kind in KINDS}
 _BY_GROUP_AND_NAME = {(kind.group, kind.name): kind for kind in KINDS}
 
 

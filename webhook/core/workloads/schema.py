@@ -11,22 +11,24 @@ from webhook.core.tree import Json
 from webhook.core.workloads.kinds import KINDS
 
 _MAP = dict[str, Any]
-_CHIPS = dict.fromkeys(hardware.RESOURCES, Any)
-_CONTAINER = {"restartPolicy": Any, "resources": {"limits": _CHIPS, "requests": _CHIPS}}
+AMOUNTS = dict.fromkeys((*hardware.RESOURCES, "cpu", "memory"), Any)
+_RESOURCES = {"limits": AMOUNTS, "requests": AMOUNTS}
+_CONTAINER = {"restartPolicy": Any, "resources": _RESOURCES}
 _METADATA = {"annotations": _MAP, "labels": _MAP}
-POD_CONTAINERS = {"containers[]": _CONTAINER, "initContainers[]": _CONTAINER}
-_POD = {
-    "metadata": _METADATA,
-    "spec": {
-        **POD_CONTAINERS,
-        "affinity": _MAP,  # Whole, because its lists may be rewritten.
-        "nodeSelector": _MAP,
-        "nodeName": Any,
-        "priorityClassName": Any,
-        "schedulingGates[]": {"name": Any},
-        "tolerations[]": dict.fromkeys(("key", "operator", "value", "effect"), Any),
-    },
+OWNER = dict.fromkeys(("apiVersion", "kind", "name", "uid", "controller"), Any)
+POD_SPEC = {
+    **dict.fromkeys(("nodeName", "priority", "priorityClassName", "preemptionPolicy", "runtimeClassName"), Any),
+    "containers[]": _CONTAINER,
+    "initContainers[]": _CONTAINER,
+    "resources": _RESOURCES,
+    "overhead": AMOUNTS,
+    "affinity": _MAP,  # Whole, because its lists may be rewritten.
+    "nodeSelector": _MAP,
+    "schedulingGates[]": {"name": Any},
+    "tolerations[]": dict.fromkeys(("key", "operator", "value", "effect"), Any),
+    "volumes[]": {"persistentVolumeClaim": {"claimName": Any}},
 }
+_POD = {"metadata": _METADATA, "spec": POD_SPEC}
 _JOB = {
     "metadata": _METADATA,
     "spec": {**dict.fromkeys(("parallelism", "completions", "completionMode", "suspend"), Any), "template": _POD},
@@ -35,7 +37,7 @@ _OBJECT = {
     "metadata": {
         **_METADATA,
         **dict.fromkeys(("name", "generateName"), Any),
-        "ownerReferences[]": dict.fromkeys(("apiVersion", "kind", "controller"), Any),
+        "ownerReferences[]": OWNER,
     },
     "spec": {"suspend": Any},
 }
@@ -70,8 +72,9 @@ def _workload_fields() -> Json:
         _merge(fields, kind.forward_to, list[_MAP])
         for slot in kind.slots:
             _merge(fields, slot.path, _JOB if slot.job else _POD)
-            for path in (slot.name, slot.copies, slot.min_copies, slot.size, slot.part):
+            for path in (slot.name, slot.copies, slot.min_copies, slot.size, slot.part, slot.order):
                 _merge(fields, path, Any)
+            _merge(fields, slot.after, list[_MAP])
     return fields
 
 

@@ -1,18 +1,17 @@
-"""A request to the evaluator, and a uniform view of the templates inside it."""
+"""A uniform view of the templates inside a workload."""
 
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from webhook.core import names, selectors
-from webhook.core.inventory.nodes import pod_chips
 from webhook.core.providers.gke import hardware
 from webhook.core.text import shown
 from webhook.core.tree import EMPTY, Json, Path, get
-from webhook.core.workloads.kinds import Kind, Slot, kind_of
-from webhook.core.workloads.schema import WorkloadFields
+from webhook.core.workloads.amounts import pod_chips
+from webhook.core.workloads.kinds import Kind, Slot
 
 MAX_TEMPLATES = 256
 MAX_TERMS = 64
@@ -21,45 +20,10 @@ MAX_SELECTOR_KEYS = 128
 MAX_AFFINITY_BYTES = 512 << 10
 
 POD_OF_JOB = ("spec", "template")
-_ACCOUNT = "system:serviceaccount:"
 
 
 class UnreadableError(Exception):
     """A field that the evaluator needs has the wrong form, or is past a limit."""
-
-
-class Workload(Struct, frozen=True):
-    kind: Kind
-    object: Json  # Converted to WorkloadFields.
-    namespace: str = ""
-    old: Json | None = None  # Set on UPDATE.
-    # "explain" also looks for room where admission would not; "rescue" places a routed Job afresh.
-    purpose: Literal["mutate", "validate", "explain", "rescue"] = "mutate"
-    user: str | None = None  # None offline, where owner references are taken at their word.
-    nonce: str = ""  # Tells apart objects that have no name yet.
-    unreadable: str = ""  # Why `object` could not be converted; it is then the document as it came.
-
-    @property
-    def owner(self) -> Kind | None:
-        """The kind of workload that controls this one."""
-        for reference in get(self.object, ("metadata", "ownerReferences")) or ():
-            if reference.get("controller"):
-                return kind_of(reference)
-        return None
-
-    def is_sent_by(self, controller: str) -> bool:
-        """Whether a ServiceAccount with that in its name sent this. One in this namespace could be anybody's."""
-        namespace, _, account = (self.user or "").removeprefix(_ACCOUNT).partition(":")
-        return (self.user or "").startswith(_ACCOUNT) and namespace != self.namespace and controller in account
-
-
-def read_workload(kind: Kind, document: Json, old: Json | None = None, **request: Any) -> Workload:
-    """From whole documents. The server skips this: it decodes straight to WorkloadFields."""
-    try:
-        fields, old_fields = (msgspec.convert(each, WorkloadFields | None) for each in (document, old))
-    except msgspec.ValidationError as error:
-        return Workload(kind, document, old=old, unreadable=str(error).replace("$.", ""), **request)
-    return Workload(kind, fields, old=old_fields, **request)
 
 
 class Template(Struct):
@@ -77,6 +41,7 @@ class Template(Struct):
     pods: int | None  # In one Job or group. None if a Job does not say.
     copies: int
     per_slice: int | None = None  # Pods with chips that share a place, for a group.
+    index: int = 0  # In its slot's list.
 
     @property
     def spec(self) -> Json:
@@ -146,7 +111,7 @@ def read_templates(kind: Kind, document: Json) -> list[Template]:
         root = get(document, path)
         pod = (get(root, POD_OF_JOB) or EMPTY) if slot.job else root
         spec = pod.get("spec") or EMPTY
-        name = slot.name and _field(document, slot.name, index)
+        name = slot.name and field_at(document, slot.name, index)
         resource, chips = pod_chips(spec)
         templates.append(
             Template(
@@ -161,6 +126,7 @@ def read_templates(kind: Kind, document: Json) -> list[Template]:
                 chips=chips,
                 pods=_job_pods(root) if slot.job else _count(document, slot.size, index),
                 copies=max(_count(document, slot.copies, index), _count(document, slot.min_copies, index, 0)),
+                index=index,
             )
         )
         if slot.size:
@@ -187,11 +153,8 @@ def _leader_joins(leader: Template, worker: Template) -> bool:
     if worker.chips and not leader.chips:
         return names.TOPOLOGY in leader.selector
     model = hardware.RESOURCES.get(worker.resource, "")
-    return (leader.resource, leader.chips, leader.selector.get(model)) == (
-        worker.resource,
-        worker.chips,
-        worker.selector.get(model),
-    )
+    models = {str(each.selector[model]) for each in (leader, worker) if model in each.selector}
+    return (leader.resource, leader.chips) == (worker.resource, worker.chips) and len(models) < 2
 
 
 def _job_pods(job: Json) -> int | None:
@@ -203,7 +166,7 @@ def _job_pods(job: Json) -> int | None:
 
 
 def _count(document: Json, path: str | None, index: int, default: int = 1) -> int:
-    value = path and _field(document, path, index)
+    value = path and field_at(document, path, index)
     return _clamped(value) if type(value) is int else default
 
 
@@ -212,7 +175,7 @@ def _clamped(count: int) -> int:
     return min(max(0, count), 2**31 - 1)
 
 
-def _field(document: Json, path: str, index: int) -> Any:
+def field_at(document: Json, path: str, index: int) -> Any:
     head, tail = _split(path)
     return get(document, head if tail is None else (*head, index, *tail))
 

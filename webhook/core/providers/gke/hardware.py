@@ -66,7 +66,8 @@ class NvlinkDomain(Struct, frozen=True):
 NVLINK_DOMAINS = {"nvidia-gb200": NvlinkDomain(18, 4), "nvidia-gb300": NvlinkDomain(18, 4)}
 
 # Four digits is far above any real dimension, and keeps the arithmetic cheap.
-_SHAPE = re.compile(r"[1-9][0-9]{0,3}(x[1-9][0-9]{0,3}){1,2}")
+SHAPE_PATTERN = r"[1-9][0-9]{0,3}(x[1-9][0-9]{0,3}){1,2}"
+_SHAPE = re.compile(SHAPE_PATTERN)
 SHAPE_HELP = "write two or three whole numbers from 1 to 9999, such as 2x4 or 4x4x8"
 
 

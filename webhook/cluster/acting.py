@@ -1,0 +1,113 @@
+"""Carrying out the dispatcher's actions on pods and Jobs. One that fails is tried again later, and stops no other."""
+
+import logging
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from webhook.cluster.api import Api, ApiError
+from webhook.core import names
+from webhook.core.inventory.pods import Member
+from webhook.core.placement.orders import Remake, Resize, Send
+from webhook.core.render.pods import send_patch
+
+STRATEGIC = "application/strategic-merge-patch+json"
+MERGE = "application/merge-patch+json"
+_THREADS = 16
+_SEEN_SECONDS = 3.0  # By then the watch has shown that it was done.
+_CONFLICT_SECONDS = 0.05
+_FIRST_RETRY_SECONDS = 0.5
+_LAST_RETRY_SECONDS = 30.0
+_FORGET_SECONDS = 120.0
+
+_log = logging.getLogger(__name__)
+
+
+class Actor:
+    def __init__(self, api: Api, on_conflict: Callable[[], None]) -> None:
+        self._api = api
+        self._on_conflict = on_conflict
+        self._pool = ThreadPoolExecutor(_THREADS, thread_name_prefix="act")
+        self._tried: dict[object, tuple[float, int]] = {}  # Not again before when, and how often it has failed.
+
+    def submit(self, action: Send | Remake | Resize) -> None:
+        """The dispatcher asks again on every pass, until it sees the result."""
+        key = _key(action)
+        not_before, failures = self._tried.get(key, (0.0, 0))
+        if time.monotonic() >= not_before:
+            self._tried[key] = (float("inf"), failures)
+            self._pool.submit(self._try, key, action, failures)
+
+    def tidy(self) -> None:
+        now = time.monotonic()
+        for key, (not_before, _) in list(self._tried.items()):
+            if now - not_before > _FORGET_SECONDS:
+                del self._tried[key]
+
+    def stop(self) -> None:
+        self._pool.shutdown(wait=False, cancel_futures=True)
+
+    def _try(self, key: object, action: Send | Remake | Resize, failures: int) -> None:
+        wait, status = _SEEN_SECONDS, 0
+        try:
+            self._act(action)
+        except Exception as error:
+            status = error.status if isinstance(error, ApiError) else 0
+            if status == 409:
+                wait = _CONFLICT_SECONDS
+            elif status != 404:
+                wait, failures = min(_FIRST_RETRY_SECONDS * 2 ** min(failures, 8), _LAST_RETRY_SECONDS), failures + 1
+                _log.warning("could not %s: %s", _described(action), error, exc_info=not isinstance(error, ApiError))
+        self._tried[key] = (time.monotonic() + wait, failures)
+        if status == 409:
+            time.sleep(wait)
+            self._on_conflict()
+
+    def _act(self, action: Send | Remake | Resize) -> None:
+        if isinstance(action, Send):
+            patch = send_patch(action.member, action.pin)
+            self._api.call("PATCH", pod_path(action.member), patch, content_type=STRATEGIC)
+        elif isinstance(action, Remake):
+            remake(self._api, pod_path(action.member), action.member.uid, action.version, action.member.counted)
+        else:
+            job, counts = action.job, dict.fromkeys(("parallelism", "completions"), action.pods)
+            body = {"metadata": {"uid": job.uid}, "spec": counts}
+            self._api.call("PATCH", job_path(job.who.subject.namespace, job.name), body, content_type=MERGE)
+
+
+def remake(api: Api, path: str, uid: str, version: str, counted: bool) -> None:
+    """Delete a pod so that its controller makes another.
+
+    A Job counts a deleted pod as failed only while the pod has the Job's finalizer. So that goes first, as it does when
+    the Job controller itself stops a pod.
+    """
+    preconditions = {"uid": uid, "resourceVersion": version}
+    if counted:
+        # A pod that stayed without it would never be counted as finished.
+        api.call("DELETE", path, {"preconditions": preconditions, "dryRun": ["All"]})
+        patch = {"metadata": {**preconditions, "$deleteFromPrimitiveList/finalizers": [names.JOB_FINALIZER]}}
+        api.call("PATCH", path, patch, content_type=STRATEGIC)
+        preconditions = {"uid": uid}
+    api.call("DELETE", path, {"preconditions": preconditions})
+
+
+def pod_path(member: Member) -> str:
+    return f"/api/v1/namespaces/{member.who.subject.namespace}/pods/{member.name}"
+
+
+def job_path(namespace: str, name: str) -> str:
+    return f"/apis/batch/v1/namespaces/{namespace}/jobs/{name}"
+
+
+def _key(action: Send | Remake | Resize) -> object:
+    if isinstance(action, Resize):
+        return action.job.uid, action.pods
+    seat = action.pin.seat if isinstance(action, Send) else None
+    return action.member.uid, seat and (seat.booking, bool(seat.asked), seat.turn)
+
+
+def _described(action: Send | Remake | Resize) -> str:
+    if isinstance(action, Resize):
+        return f"resize Job {action.job.who.subject.namespace}/{action.job.name}"
+    verb = "send on" if isinstance(action, Send) else "delete"
+    return f"{verb} pod {action.member.who.subject.namespace}/{action.member.name}"

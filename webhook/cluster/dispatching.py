@@ -1,0 +1,73 @@
+"""Running the dispatcher: at once when something has changed, and thoroughly twice a second."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from webhook.cluster.acting import Actor
+from webhook.cluster.api import Api
+from webhook.cluster.ledger import SharedLedger
+from webhook.cluster.telling import Teller
+from webhook.core.inventory.snapshot import Snapshot
+from webhook.core.placement.dispatch import dispatch
+from webhook.core.placement.orders import Tell
+
+_THOROUGH_SECONDS = 0.5
+_TIDY_SECONDS = 60.0
+# A pass holds the lock that admission needs. It is followed by a rest of this many times its own length.
+_REST = 3
+_THOROUGH_REST = 20
+
+_log = logging.getLogger(__name__)
+
+
+class Dispatcher:
+    def __init__(self, api: Api, lock: threading.Lock, ledger: SharedLedger, wake: threading.Event) -> None:
+        self.on_booked: Callable[[int], None] = lambda rank: None
+        self._lock = lock
+        self._ledger = ledger
+        self._wake = wake
+        self._actor = Actor(api, wake.set)
+        self._teller = Teller(api)
+
+    def run(self, stop: threading.Event, current: Callable[[], Snapshot | None]) -> None:
+        """`current` is called with the lock held, and gives None while this replica must not dispatch."""
+        threading.Thread(target=self._teller.run, args=(stop,), name="tell", daemon=True).start()
+        thorough_at = tidy_at = 0.0
+        reported = ""
+        while not stop.is_set():
+            self._wake.wait(max(0.0, thorough_at - time.monotonic()))
+            self._wake.clear()
+            began, worked = time.monotonic(), time.thread_time()
+            thorough = began >= thorough_at
+            try:
+                self._pass(current, thorough)
+            except Exception as error:  # If this thread ended, every gated pod would stay so.
+                if str(error) != reported:
+                    reported = str(error)
+                    _log.exception("the dispatcher failed, and will try again")
+            took = time.thread_time() - worked
+            if thorough:
+                thorough_at = began + max(_THOROUGH_SECONDS, _THOROUGH_REST * took)
+            if began > tidy_at:
+                tidy_at = began + _TIDY_SECONDS
+                self._actor.tidy()
+                self._teller.tidy()
+            time.sleep(_REST * min(took, 0.1))
+        self._actor.stop()
+
+    def _pass(self, current: Callable[[], Snapshot | None], thorough: bool) -> None:
+        with self._lock:
+            snapshot = current()
+            if snapshot is None:
+                return
+            orders = dispatch(snapshot, time.time(), thorough)
+            actions = [action for gang, action in orders.actions if not self._ledger.unsettled(gang)]
+            changes = [change for change in orders.changes if not self._ledger.unsettled(change.key)]
+            self._ledger.propose(changes)
+        for action in actions:
+            self._teller.submit(action) if isinstance(action, Tell) else self._actor.submit(action)
+        for change in changes:
+            if change.booking:
+                self.on_booked(change.booking.rank)

@@ -1,0 +1,276 @@
+"""Pods and Jobs as the watch brings them, reduced to what placement needs."""
+
+import calendar
+import re
+from functools import lru_cache
+from sys import intern
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from webhook.core import names
+from webhook.core.tree import EMPTY, Json, get
+from webhook.core.workloads.amounts import Load, pod_chips, pod_load
+from webhook.core.workloads.membership import Membership, membership
+from webhook.core.workloads.needs import PodTerm, label_text, pod_terms, read_needs
+from webhook.core.workloads.podsets import exclusive_key
+from webhook.core.workloads.request import controller_of
+from webhook.core.workloads.schema import OWNER, POD_SPEC, typed
+from webhook.core.workloads.templates import UnreadableError, required_terms
+from webhook.core.workloads.wish import ALONE, Choices, Part, Wish, read_wish
+
+_METADATA = {
+    **dict.fromkeys(("name", "namespace", "uid", "resourceVersion"), str),
+    **dict.fromkeys(("creationTimestamp", "deletionTimestamp"), Any),
+    "ownerReferences[]": OWNER,
+}
+_ANNOTATIONS = (names.WISH, names.SEAT, names.DECISION, names.SLICE_TOPOLOGY, names.DELETION_COST)
+_POD_METADATA = {"labels": dict[str, str], "annotations": dict.fromkeys((*_ANNOTATIONS, *names.EXCLUSIVE_KEYS), str)}
+PodFields = typed(
+    "PodFields",
+    {
+        "metadata": {**_METADATA, **_POD_METADATA, "finalizers": list[str]},
+        "spec": POD_SPEC,
+        "status": {
+            **dict.fromkeys(("phase", "nominatedNodeName"), str),
+            "conditions[]": dict.fromkeys(("reason", "message"), str),
+        },
+    },
+)
+JobFields = typed(
+    "JobFields",
+    {
+        "metadata": {**_METADATA, "annotations": {names.DECISION: str}},
+        "spec": {
+            **dict.fromkeys(("parallelism", "completions"), int),
+            "completionMode": str,
+            "suspend": bool,
+            "template": {"metadata": _POD_METADATA},
+        },
+        "status": {"succeeded": int, "conditions[]": {"type": str, "status": Any}},
+    },
+)
+_ENDINGS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
+_TIMESTAMP = re.compile(r"(\d{4})-(0[1-9]|1[0-2])-(\d\d).(\d\d):(\d\d):(\d\d)")
+
+
+class Seat(Struct, frozen=True, omit_defaults=True):
+    """The annotation toporoute.dev/seat: where one pod stands. A stored format."""
+
+    booking: float = 0.0  # `made` of the booking that let it through.
+    slice: Annotated[int, Meta(ge=0, le=2**31)] | None = None  # If its labels do not say.
+    asked: float = 0.0  # When it was let through for the autoscaler to see.
+    turn: Annotated[int, Meta(ge=0, le=2**31)] = 0
+    since: float = 0.0  # When the pod that it replaces began to wait.
+    gang: str = ""  # For a bare Pod, which has no uid when it is booked.
+
+
+class Occupant(Struct, frozen=True, gc=False):
+    """A pod that is bound, whoever placed it."""
+
+    node: str
+    load: Load
+    priority: int
+    labels: str
+    repels: tuple[PodTerm, ...]
+    gang: str  # Ours, or failing that its controller.
+    lineage: str
+    leaving: bool
+
+
+class Member(Struct, frozen=True, gc=False):
+    """A pod of a gang, that is neither finished nor on its way out."""
+
+    name: str
+    uid: str
+    who: Membership
+    wish: Wish
+    seat: Seat
+    created: float
+    priority: int = 0
+    preempts: bool = True
+    labels: str = ""
+    node: str = ""
+    counted: bool = False  # Its Job would take its deletion for a failure.
+    # The rest is kept only until it is bound.
+    gated: bool = False
+    held: bool = False  # By somebody else's gate.
+    selector: Json = {}
+    terms: list[Json] = []
+    refusal: str = ""  # The scheduler's words, if it has found no node and nominated none.
+    nominated: bool = False
+    decision: str = ""
+    annotated: frozenset[str] = frozenset()
+
+    @property
+    def chips(self) -> int:
+        return self.wish.needs[self.wish.me].load.chips
+
+    @property
+    def slice(self) -> int:
+        return self.who.slice if self.seat.slice is None else self.seat.slice
+
+    @property
+    def is_lone(self) -> bool:
+        """A bare Pod that is no part of a group. It is never gated, since it could not be made again."""
+        return self.wish.by == ALONE and not self.who.owner
+
+
+class Job(Struct, frozen=True, gc=False):
+    name: str
+    uid: str
+    who: Membership  # Of its pods.
+    created: float
+    parallelism: int
+    remaining: int  # The pods that it will still run at once. 0 if it is finished.
+    paused: bool  # Suspended, or being deleted.
+    resizable: bool
+    decision: str
+
+
+_encode_seat = msgspec.json.Encoder().encode
+_decode_seat = msgspec.json.Decoder(Seat).decode
+
+
+def seat_text(seat: Seat) -> str:
+    return _encode_seat(seat).decode()
+
+
+def read_pod(fields: Json, now: float) -> tuple[Occupant | None, Member | None]:
+    """From a document converted to PodFields. An unrouted pod that waits for chips is a member of no gang of ours."""
+    metadata, spec = fields.get("metadata") or EMPTY, fields.get("spec") or EMPTY
+    if get(fields, ("status", "phase")) in ("Succeeded", "Failed"):
+        return None, None
+    annotations = metadata.get("annotations") or EMPTY
+    resource, chips = pod_chips(spec)
+    node, leaving = spec.get("nodeName"), bool(metadata.get("deletionTimestamp"))
+    try:
+        member = _member(fields, now) if names.SEAT in annotations and names.WISH in annotations else None
+        if member is None and chips > 0 and not (node or spec.get("schedulingGates")):
+            member = _outsider(metadata, spec, resource, chips, now)
+    except (UnreadableError, msgspec.DecodeError):
+        member = None
+    return _occupant(metadata, spec, chips, member) if node else None, None if leaving else member
+
+
+def read_job(fields: Json, now: float) -> Job | None:
+    metadata, spec, status = (fields.get(part) or EMPTY for part in ("metadata", "spec", "status"))
+    template = get(spec, ("template", "metadata")) or EMPTY
+    try:
+        wish = read_wish(get(template, ("annotations", names.WISH)))
+    except UnreadableError:
+        return None
+    name, uid = metadata.get("name") or "", metadata.get("uid") or ""
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": uid, "controller": True}
+    who = membership(metadata.get("namespace") or "", {**template, "ownerReferences": [owner]}, wish)
+    conditions = status.get("conditions") or ()
+    ended = any(each.get("type") in _ENDINGS and str(each.get("status")) == "True" for each in conditions)
+    parallelism, succeeded = spec.get("parallelism", 1) or 0, status.get("succeeded") or 0
+    completions = parallelism if spec.get("completions") is None else spec["completions"]
+    return Job(
+        name=name,
+        uid=uid,
+        who=who,
+        created=_created(metadata, now),
+        parallelism=parallelism,
+        remaining=0 if ended else max(0, min(parallelism, completions - succeeded)),
+        paused=bool(spec.get("suspend") or metadata.get("deletionTimestamp")),
+        resizable=spec.get("completionMode") == "Indexed" and not succeeded,
+        decision=get(metadata, ("annotations", names.DECISION)) or "",
+    )
+
+
+def member_of(namespace: str, pod: Json, wish: Wish, seat: Seat, now: float) -> Member:
+    """What is known of a pod before it is created, and stays true after it is bound."""
+    metadata, spec = pod.get("metadata") or EMPTY, pod.get("spec") or EMPTY
+    who = membership(namespace, metadata, wish)
+    return Member(
+        name=str(metadata.get("name") or ""),
+        uid=metadata.get("uid") or "",
+        who=replace(who, gang=seat.gang) if seat.gang and wish.by == ALONE else who,
+        wish=wish,
+        seat=seat,
+        created=_created(metadata, now),
+        priority=_priority(spec),
+        preempts=spec.get("preemptionPolicy") != "Never",
+        labels=intern(label_text(metadata.get("labels"))),
+        node=intern(spec.get("nodeName") or ""),
+        counted=names.JOB_FINALIZER in (metadata.get("finalizers") or ()),
+    )
+
+
+def _member(fields: Json, now: float) -> Member:
+    metadata, spec, status = (fields.get(part) or EMPTY for part in ("metadata", "spec", "status"))
+    annotations = metadata["annotations"]
+    wish, seat = read_wish(annotations[names.WISH]), _decode_seat(annotations[names.SEAT] or "")
+    member = member_of(metadata.get("namespace") or "", fields, wish, seat, now)
+    if member.node:
+        return member
+    gates = [gate.get("name") for gate in spec.get("schedulingGates") or ()]
+    refusals = [each for each in status.get("conditions") or () if each.get("reason") == "Unschedulable"]
+    nominated = bool(status.get("nominatedNodeName"))
+    return replace(
+        member,
+        gated=names.GATE in gates,
+        held=len(gates) > (names.GATE in gates),
+        selector=spec.get("nodeSelector") or EMPTY,
+        terms=required_terms(spec.get("affinity")),
+        refusal=(refusals[0].get("message") or "Unschedulable") if refusals and not nominated else "",
+        nominated=nominated,
+        decision=intern(annotations.get(names.DECISION) or ""),
+        annotated=frozenset(annotations),
+    )
+
+
+def _outsider(metadata: Json, spec: Json, resource: str, chips: int, now: float) -> Member:
+    namespace = metadata.get("namespace") or ""
+    needs = read_needs(spec, namespace, resource, chips)
+    needs = replace(needs, terms=required_terms(spec.get("affinity")), runtime_class="")
+    selected = needs.selector.get(names.TOPOLOGY, "")
+    owns_pool = selected and get(metadata, ("annotations", names.SLICE_TOPOLOGY)) in (None, selected)
+    wish = Wish(1, ALONE, (needs,), (Part(((0, 1),), Choices()),), name=selected if owns_pool else "")
+    pod = {"metadata": {**metadata, "uid": metadata.get("uid") or f"{namespace}/{metadata.get('name')}"}, "spec": spec}
+    member = member_of(namespace, pod, wish, Seat(), now)
+    return replace(member, who=replace(member.who, owner=""))
+
+
+def _occupant(metadata: Json, spec: Json, chips: int, member: Member | None) -> Occupant:
+    exclusive = exclusive_key(metadata.get("annotations") or EMPTY)
+    load = pod_load(spec, chips)
+    affinity = spec.get("affinity")
+    terms = pod_terms(affinity, "podAntiAffinity", metadata.get("namespace") or "") if affinity else ()
+    controller = controller_of(metadata) or metadata
+    return Occupant(
+        node=intern(spec["nodeName"]),
+        load=_shared(replace(load, exclusive=1) if load.chips and exclusive == names.NODE_POOL else load),
+        priority=_priority(spec),
+        labels=intern(label_text(metadata.get("labels"))),
+        # "Any job but mine" is exclusive placement, which has its own rule, and would make a term for each job.
+        repels=tuple(term for term in terms if all(operator != "NotIn" for _, operator, _ in term.expressions)),
+        gang=member.who.gang if member else intern(str(controller.get("uid") or controller.get("name"))),
+        lineage=member.who.lineage if member else "",
+        leaving=bool(metadata.get("deletionTimestamp")),
+    )
+
+
+@lru_cache(maxsize=1024)
+def _shared(load: Load) -> Load:
+    return load
+
+
+def _priority(spec: Json) -> int:
+    priority = spec.get("priority")
+    return priority if type(priority) is int and abs(priority) < 2**32 else 0
+
+
+def _created(metadata: Json, now: float) -> float:
+    """A timestamp has whole seconds. For what is seen as it is made, the clock is finer."""
+    return min(now, _end_of_second(str(metadata.get("creationTimestamp"))[:19]) or now)
+
+
+@lru_cache(maxsize=256)
+def _end_of_second(timestamp: str) -> int | None:
+    match = _TIMESTAMP.fullmatch(timestamp)
+    return calendar.timegm(tuple(map(int, match.groups()))) + 1 if match and match[1] > "1969" else None

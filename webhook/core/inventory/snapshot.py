@@ -1,0 +1,51 @@
+"""What the evaluator knows of the cluster. It reads all of this and changes none of it."""
+
+from msgspec import Struct
+
+from webhook.core.inventory.bookings import Bookings
+from webhook.core.inventory.occupants import Occupants
+from webhook.core.inventory.room import Room
+from webhook.core.inventory.roster import Roster
+from webhook.core.tree import Json
+from webhook.core.workloads.amounts import Load
+
+RESCUE_AFTER = 30.0
+
+
+class Flavor(Struct, frozen=True):
+    topology: str | None  # Its TPU topology label.
+    levels: tuple[str, ...]  # Of its Kueue Topology; empty if it has none.
+
+
+class RuntimeClass(Struct, frozen=True):
+    selector: dict[str, str]
+    tolerations: list[Json]
+    overhead: Load
+
+
+class Inventory:
+    """The part that changes event by event."""
+
+    def __init__(self) -> None:
+        self.room = Room()
+        self.occupants = Occupants(self.room)
+        self.bookings = Bookings(self.room, self.occupants)
+        self.roster = Roster()
+        self.claims: dict[str, str] = {}  # Each PersistentVolumeClaim's volume, or "" while it has none.
+        self.knows_claims = False  # If not, as in a saved file without any, a missing one may well exist.
+        self.volumes: dict[str, list[Json]] = {}  # The node affinity of each PersistentVolume that has one.
+        self.runtime_classes: dict[str, RuntimeClass] = {}
+        self.declined: dict[str, int] = {}  # The uids of the pods for which the autoscaler will add no node.
+        self.layout = 0  # Counts the changes to what an idle cluster could run.
+
+
+class Snapshot(Struct, frozen=True, eq=False):
+    """A new one is made whenever a fact changes. Only `inventory` changes within one."""
+
+    warden: bool = False
+    rescue_after: float = RESCUE_AFTER  # How long a booked gang may stay unbound. With 0, no pod is ever deleted.
+    dynamic_slicing: bool = False
+    kueue_levels: tuple[tuple[str, ...], ...] | None = None  # Of each Topology. None if unknown.
+    queues: dict[str, tuple[Flavor, ...]] = {}  # The flavors of each LocalQueue, by namespace and name.
+    inventory: Inventory | None = None  # None with no cluster state.
+    unsure: str = ""  # Why nothing can be booked just now. Pods then wait at the gate.

@@ -1,0 +1,74 @@
+"""A what-if on top of the inventory: room taken and given back, all of which can be rolled back."""
+
+from webhook.core.inventory.room import Domain, Host
+from webhook.core.inventory.snapshot import Inventory
+from webhook.core.workloads.amounts import NO_LOAD, Load
+
+Point = tuple[int, int, int]
+
+
+class Trial:
+    def __init__(self, inventory: Inventory, *, idle: bool = False) -> None:
+        """With `idle`, every pod and booking is thought away."""
+        self.inventory = inventory
+        self.room = inventory.room
+        self.idle = idle
+        self.lent: dict[str, set[str]] = {}  # Hosts with room given back, and the gangs to be evicted for it.
+        self._taken: dict[str, Load] = {}
+        self._closed: dict[Domain, int] = {}
+        self._marks: dict[str, None] = {}
+        self._lendings: list[tuple[str, set[str] | None]] = []
+        self._log: list[tuple[str, Load, int]] = []
+
+    def taken(self, host: Host) -> Load:
+        base = NO_LOAD if self.idle else self.room.taken(host.node.name)
+        more = self._taken.get(host.node.name)
+        return base.plus(more) if more else base
+
+    def has_room(self, host: Host, load: Load) -> bool:
+        return host.node.usable and host.node.holds(self.taken(host).plus(load))
+
+    def is_closed(self, host: Host) -> bool:
+        """Whether a job with exclusive placement has the host's pool."""
+        pool = host.domains[0]
+        return (0 if self.idle else pool.exclusive) + self._closed.get(pool, 0) > 0
+
+    def is_marked(self, mark: str) -> bool:
+        return mark in self._marks or (not self.idle and mark in self.inventory.bookings.marks)
+
+    def take(self, node: str, load: Load, times: int = 1) -> None:
+        self._log.append((node, load, times))
+        self._add(node, load, times)
+
+    def lend(self, node: str, load: Load, victim: str = "") -> None:
+        """Count a pod's room as free. With a victim, only by evicting that gang."""
+        self.take(node, load, -1)
+        self._lendings.append((node, self.lent.get(node)))
+        self.lent[node] = self.lent.get(node, set()) | ({victim} if victim else set())
+
+    def mark(self, mark: str) -> None:
+        self._marks[mark] = None
+
+    def point(self) -> Point:
+        return len(self._log), len(self._marks), len(self._lendings)
+
+    def marks_since(self, point: Point) -> tuple[str, ...]:
+        return tuple(self._marks)[point[1] :]
+
+    def roll_back(self, point: Point) -> None:
+        while len(self._log) > point[0]:
+            node, load, times = self._log.pop()
+            self._add(node, load, -times)
+        while len(self._lendings) > point[2]:
+            node, before = self._lendings.pop()
+            self.lent.pop(node) if before is None else self.lent.update({node: before})
+        while len(self._marks) > point[1]:
+            self._marks.popitem()
+
+    def _add(self, node: str, load: Load, times: int) -> None:
+        host = self.room.hosts.get(node) if load.exclusive else None
+        before = host and self.taken(host).exclusive > 0
+        self._taken[node] = self._taken.get(node, NO_LOAD).plus(load, times)
+        if host:
+            pool = host.domains[0]
+            self._closed[pool] = self._closed.get(pool, 0) + (self.taken(host).exclusive > 0) - bool(before)

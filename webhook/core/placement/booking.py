@@ -1,0 +1,40 @@
+"""From an outcome to a booking, and from a booking to what each pod gets."""
+
+from webhook.core.inventory.ledger import Booking, Change, Spot
+from webhook.core.inventory.pods import Member, Seat
+from webhook.core.placement.assign import Booked
+from webhook.core.placement.line import Served
+from webhook.core.placement.orders import Pin
+from webhook.core.render import words
+
+
+def changes_for(served: Served, booked: Booked, now: float, gang_id: str = "") -> list[Change]:
+    gang, first = served.gang, served.gang.first
+    booking = Booking(
+        gang=gang_id or gang.id,
+        made=now,
+        subject=first.who.subject,
+        lineage=first.who.lineage,
+        spots=booked.spots,
+        loads=booked.loads,
+        words=words.booked_line(booked, rejoins=gang.bound > 0),
+        rank=booked.rank,
+        whole=not gang.bound,
+        late=any(part.late for part in first.wish.parts),
+        over=first.priority if booked.victims else None,
+        marks=booked.marks,
+        heir=first.who.owner if gang.is_single else "",
+        since=gang.since if gang.is_single else 0.0,
+    )
+    ended = [Change(served.inherits.gang, after=served.inherits.made)] if served.inherits else []
+    return [*ended, Change(booking.gang, booking)]
+
+
+def pin_for(member: Member, booking: Booking, spot: Spot | None) -> Pin:
+    """A pod with no chips goes with its slice only if its template was meant to."""
+    follows = spot is not None and (member.chips or not member.wish.size)
+    number = spot.slice if spot and spot.slice != member.who.slice else None
+    seat = Seat(booking.made, number, gang=booking.gang if member.is_lone else "")
+    if spot is None or not follows:
+        return Pin(seat, booking.words)
+    return Pin(seat, booking.words, spot.place, spot.own, booking.rank)

@@ -1,0 +1,133 @@
+"""The dispatcher: from the state of the cluster and the time, to what is to be done. `life.py` has its rules."""
+
+from collections.abc import Callable
+from functools import partial
+
+from webhook.core.inventory.bookings import Held
+from webhook.core.inventory.roster import Gang
+from webhook.core.inventory.snapshot import Snapshot
+from webhook.core.placement import asking, life, signals
+from webhook.core.placement.assign import Booked, Waiting
+from webhook.core.placement.life import LIFE, Signal, State, Step
+from webhook.core.placement.line import Line, Served
+from webhook.core.placement.orders import Orders
+from webhook.core.placement.steps import Steps
+from webhook.core.reasons import Why, because
+from webhook.core.render import words
+
+
+def dispatch(snapshot: Snapshot, now: float, thorough: bool = True) -> Orders:
+    """A pass that is not `thorough` only books and sends, and its cost does not grow with the length of the line."""
+    return _Dispatch(snapshot, now, thorough).run()
+
+
+class _Dispatch:
+    def __init__(self, snapshot: Snapshot, now: float, thorough: bool) -> None:
+        assert snapshot.inventory
+        self._snapshot = snapshot
+        self._inventory = snapshot.inventory
+        self._now = now
+        self._thorough = thorough
+        self._steps = Steps(snapshot, now)
+
+    def run(self) -> Orders:
+        inventory, roster = self._inventory, self._inventory.roster
+        for held in inventory.bookings.held.values():
+            self._booked(roster.gangs.get(held.booking.gang), held)
+        served = {each.gang.id: each for each in Line(self._snapshot, self._now).serve(tell=self._thorough)}
+        booked = {gang for gang, each in served.items() if isinstance(each.outcome, Booked)}
+        for each in (served[gang] for gang in served if gang in booked):
+            state = life.state_of(each.gang, inventory, self._now)
+            self._take(state, Signal.ROOM, {Step.BOOK: partial(self._steps.book, each)})
+        for gang in roster.short.values():
+            if gang.id not in booked and gang.id not in inventory.bookings.held:
+                self._short(gang, served.get(gang.id))
+        if self._thorough:
+            self._running()
+            for queue in roster.line.values():
+                ahead = None
+                for gang in (roster.gangs[each] for _, _, each in queue if each not in booked):
+                    ahead = served.get(gang.id, ahead)
+                    if not gang.first.is_lone:
+                        self._waiting(gang, ahead)
+        return self._steps.orders
+
+    def _take(self, state: State, signal: Signal | None, steps: dict[Step, Callable[[], None]]) -> None:
+        if signal:
+            step, _ = LIFE[state, signal]
+            steps[step]()
+
+    def _booked(self, gang: Gang | None, held: Held) -> None:
+        steps, booking = self._steps, held.booking
+        signal, failure = signals.of_booked(gang, held, self._snapshot, self._now)
+        if gang and gang.members and not gang.first.is_lone and signal is not Signal.FAILED:
+            steps.tell(gang, "Booked", booking.words)
+        self._take(
+            State.BOOKED,
+            signal,
+            {
+                Step.SEAT: lambda: steps.seat(gang, held) if gang else None,
+                Step.CLOSE: lambda: steps.close(held),
+                Step.GIVE_UP: lambda: steps.give_up(gang, held, failure) if failure else None,
+            },
+        )
+
+    def _short(self, gang: Gang, served: Served | None) -> None:
+        steps = self._steps
+        if gang.unbound and served is None:
+            return
+        let_through = [member for member in gang.members.values() if not member.gated]
+        self._take(
+            State.SHORT,
+            signals.of_short(gang, self._snapshot, self._now),
+            {
+                Step.RECALL: lambda: steps.recall(gang, let_through, because(Why.PLACE_LOST)),
+                Step.ADOPT: lambda: steps.adopt(gang),
+            },
+        )
+
+    def _running(self) -> None:
+        for key, note in self._inventory.bookings.notes.items():
+            gang = self._inventory.roster.gangs.get(key)
+            if gang and note.incomplete and life.state_of(gang, self._inventory, self._now) is State.RUNNING:
+                self._recall_strays(gang, State.RUNNING, note.failed if not signals.is_complete(gang) else None)
+
+    def _recall_strays(self, gang: Gang, state: State, booking: float | None) -> bool:
+        """Those let through by that booking, or with 0 by any."""
+        strays = [each for each in gang.members.values() if each.seat.booking and booking in (0, each.seat.booking)]
+        self._take(state, Signal.STRAYS if strays else None, {Step.RECALL: lambda: self._steps.recall(gang, strays)})
+        return bool(strays)
+
+    def _waiting(self, gang: Gang, served: Served | None) -> None:
+        """`served` is for this gang, or for the nearest one ahead of it that wants the same."""
+        inventory, now, steps = self._inventory, self._now, self._steps
+        state = life.state_of(gang, inventory, now)
+        if state is State.BOOKED or life.is_unsettled(gang, inventory, now) or self._recall_strays(gang, state, 0):
+            return
+        if state is State.GATHERING:
+            reason = life.why_gathering(gang, inventory, now)
+            steps.tell(gang, "Waiting", words.waiting_line(gang.first.wish, None, words.say(reason) if reason else ""))
+        if state is State.GATHERING or served is None or not isinstance(served.outcome, Waiting):
+            return
+        turn = asking.current_turn(gang, life.note_of(gang, inventory, now), now)
+        signal = self._autoscaler_signal(gang, state, turn, served.could_fit)
+        line = words.waiting_line(gang.first.wish, served.outcome, turn=turn if signal else None)
+        self._take(
+            state,
+            signal,
+            {Step.ASK: lambda: steps.ask(gang, turn, line), Step.ASK_NEXT: lambda: steps.ask_next(gang, turn)},
+        )
+        steps.tell(gang, "Waiting", line)
+
+    def _autoscaler_signal(self, gang: Gang, state: State, turn: int, could_fit: bool) -> Signal | None:
+        if not life.is_movable(gang, self._snapshot):
+            # Letting these through cannot be undone, so it is done only where no node that exists could serve them.
+            return None if could_fit or self._now - gang.touched < asking.ASK_AFTER_SECONDS else Signal.NO_ROOM
+        if state is State.ASKING:
+            return Signal.DECLINED if asking.is_declined(gang, turn, self._inventory, self._now) else Signal.NO_ROOM
+        waited = self._now - gang.touched
+        return (
+            Signal.NO_ROOM
+            if turn or waited > (asking.ASK_AFTER_SECONDS if could_fit else life.SETTLE_SECONDS)
+            else None
+        )

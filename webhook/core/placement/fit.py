@@ -1,0 +1,167 @@
+"""Whether a node suits a pod: each of the scheduler's filters that we can see, with the reason when it does not."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from webhook.core import names, selectors
+from webhook.core.inventory.ledger import Place
+from webhook.core.inventory.room import Host, Profile, Room
+from webhook.core.inventory.trial import Trial
+from webhook.core.reasons import Reason, Why, because
+from webhook.core.selectors import Bounds, Taint
+from webhook.core.text import digest
+from webhook.core.tree import Json
+from webhook.core.workloads.amounts import Load
+from webhook.core.workloads.needs import Needs, PodTerm
+
+_OTHER_CHOICE = because(Why.NO_NODE)
+_AFFINITY = because(Why.AFFINITY)
+_AVOIDED = because(Why.AVOIDED)
+
+
+class Pod(Struct, frozen=True):
+    """Who is asking, as far as other pods' rules and its own earlier tries are concerned."""
+
+    namespace: str
+    labels: str = ""
+    lineage: str = ""
+    replaces: str = ""  # The gang whose bound pods are about to go.
+    avoid: tuple[Place, ...] = ()
+
+
+class Fit(Struct, frozen=True):
+    resource: str
+    load: Load
+    tolerations: list[Json]
+    bounds: list[tuple[str, Bounds, Reason]]  # On one node label each.
+    terms: list[tuple[list[Json], Reason]]
+    avoid: tuple[Place, ...] = ()
+    impossible: Reason | None = None  # No node will do.
+    alone: tuple[tuple[str, str], ...] = ()  # Labels of which no two such pods may share a value, each with a name.
+    together: str = ""  # A label of which all such pods must share a value.
+
+    def within(self, place: Place) -> "Fit":
+        pins = [(key, Bounds(frozenset(values)), _OTHER_CHOICE) for key, values in place.items()]
+        return Fit(
+            *(self.resource, self.load, self.tolerations, pins + self.bounds, self.terms),
+            *(self.avoid, self.impossible, self.alone, self.together),
+        )
+
+    def only(self, key: str) -> frozenset[str | None] | None:
+        """Values among which the label's must be, if it is bounded so."""
+        return next((bounds.only for each, bounds, _ in self.bounds if each == key and bounds.only is not None), None)
+
+    def is_settled_by_profile(self, room: Room) -> bool:
+        return not (self.terms or self.avoid or any(key in room.unprofiled for key, _, _ in self.bounds))
+
+    def profiles(self, room: Room) -> Iterator[Profile]:
+        for profile in room.all_profiles(self.only(names.TOPOLOGY)):
+            if self.profile_refusal(room, profile) is None:
+                yield profile
+
+    def profile_refusal(self, room: Room, profile: Profile) -> Reason | None:
+        for key, bounds, reason in self.bounds:
+            if key not in room.unprofiled and not bounds.admits(profile.labels.get(key)):
+                return reason
+        return self._hardware_refusal(profile)
+
+    def refusal(self, host: Host) -> Reason | None:
+        """Whatever is or is not running there."""
+        node = host.node
+        for key, bounds, reason in self.bounds:
+            if not bounds.admits(node.labels.get(key)):
+                return reason
+        for terms, reason in self.terms:
+            if not selectors.passes(terms, node.name, node.labels):
+                return reason
+        return _AVOIDED if self.avoid and any(map(node.is_in, self.avoid)) else self._hardware_refusal(host.profile)
+
+    def marks(self, host: Host) -> list[str]:
+        return [f"{name}/{host.node.labels[key]}" for key, name in self.alone if key in host.node.labels]
+
+    def _hardware_refusal(self, profile: Profile) -> Reason | None:
+        chips = self.load.chips
+        if profile.resource != self.resource:
+            return because(Why.NO_RESOURCE, resource=self.resource)
+        # The kubelet fails a pod that takes only some of a host's TPUs.
+        if profile.chips < chips or (self.resource == names.TPU and profile.chips != chips):
+            return because(Why.HOST_SIZE, has=profile.chips, chips=chips)
+        for taint in profile.taints:
+            if not self._tolerates(taint):
+                return because(Why.TAINTED, taint=f"{taint[0]}={taint[1]}:{taint[2]}")
+        return self.impossible
+
+    def _tolerates(self, taint: Taint) -> bool:
+        key, value, effect = taint
+        # GKE adds the tolerations for a resource that the pod requests, and for a compute class that it selects.
+        added = key == self.resource or (key == names.COMPUTE_CLASS and value in (self.only(key) or ()))
+        return (added and effect == "NoSchedule") or selectors.tolerates(self.tolerations, taint)
+
+
+def is_other_choice(reason: Reason | None) -> bool:
+    return reason is _OTHER_CHOICE
+
+
+def fit_of(needs: Needs, pod: Pod, trial: Trial) -> Fit:
+    inventory = trial.inventory
+    load, tolerations = needs.load, needs.tolerations
+    bounds = [(key, Bounds(frozenset((value,))), _selected(key)) for key, value in needs.selector.items()]
+    bounds += [(key, Bounds(frozenset(values)), _selected(key)) for key, values in needs.required.items()]
+    bounds += [(key, Bounds(None, frozenset(values)), _selected(key)) for key, values in needs.barred.items()]
+    terms = [(needs.terms, _AFFINITY)] if needs.terms else []
+    if runtime := inventory.runtime_classes.get(needs.runtime_class):
+        reason = because(Why.RUNTIME_CLASS, name=needs.runtime_class)
+        bounds += [(key, Bounds(frozenset((value,))), reason) for key, value in runtime.selector.items()]
+        load, tolerations = load.plus(runtime.overhead), tolerations + runtime.tolerations
+    impossible = None
+    for claim in needs.claims:
+        volume = inventory.claims.get(f"{pod.namespace}/{claim}")
+        if volume is None and inventory.knows_claims:
+            impossible = because(Why.NO_CLAIM, name=claim)
+        elif volume in inventory.volumes:
+            terms.append((inventory.volumes[volume], because(Why.VOLUME, name=claim)))
+    for each, reason in terms:
+        bounds += _bounds_of(each, reason)
+    if not trial.idle and (needs.near or needs.apart or inventory.occupants.repelling):
+        bounds += _bounds_by_pods(needs, pod, trial)
+    alone = tuple((term.key, digest(term)) for term in needs.apart if term.matches(pod.namespace, pod.labels))
+    together = next((term.key for term in needs.near if term.matches(pod.namespace, pod.labels)), "")
+    return Fit(needs.resource, load, tolerations, bounds, terms, pod.avoid, impossible, alone, together)
+
+
+def _selected(key: str) -> Reason:
+    return Reason(Why.SELECTED_OUT, {"key": key})
+
+
+def _bounds_of(terms: list[Json], reason: Reason) -> Iterator[tuple[str, Bounds, Reason]]:
+    """What all the terms agree on, by which whole profiles can be passed over."""
+    routes = selectors.routes({}, terms)
+    for key in routes[0] if routes else ():
+        if (only := selectors.possible_values(key, routes)) is not None:
+            yield key, Bounds(only), reason
+
+
+def _bounds_by_pods(needs: Needs, pod: Pod, trial: Trial) -> Iterator[tuple[str, Bounds, Reason]]:
+    room, occupants = trial.room, trial.inventory.occupants
+
+    def values(term: PodTerm) -> set[str | None]:
+        return {
+            room.label(each.node, term.key)
+            for each in occupants.matching(term)
+            if each.gang != pod.replaces and not (each.leaving and each.lineage == pod.lineage)
+        }
+
+    for term in needs.near:
+        # With no such pod in sight it may be one of this very gang, so the scheduler must judge.
+        if (found := values(term)) and None not in found:
+            yield term.key, Bounds(frozenset(found)), because(Why.POD_AFFINITY, key=term.key)
+    barred = [(term.key, values(term)) for term in needs.apart]
+    barred += [
+        (term.key, {room.label(node, term.key) for node in nodes if node not in trial.lent})
+        for term, nodes in occupants.repelling.items()
+        if term not in needs.apart and term.matches(pod.namespace, pod.labels)
+    ]
+    for key, found in barred:
+        if found - {None}:
+            yield key, Bounds(None, frozenset(found - {None})), because(Why.POD_ANTI_AFFINITY, key=key)

@@ -1,0 +1,76 @@
+"""The room that is kept for those ahead in line: every host that one of them is waiting for."""
+
+from msgspec import Struct
+
+from webhook.core.inventory.room import Host, Profile, Room
+from webhook.core.placement import rank
+from webhook.core.placement.fit import Fit
+from webhook.core.reasons import Reason, Why, because
+
+
+class Wanted(Struct, frozen=True, eq=False):
+    """The hosts that one option of a waiting gang could use, if they were free."""
+
+    profiles: tuple[Profile, ...]
+    own_shape: bool  # They are TPU pools of the gang's own shape.
+    # Where it is not every host of those profiles: the filter, and the chips that a domain of this label must have.
+    fit: Fit | None = None
+    key: str = ""
+    chips: int = 0
+
+    def has(self, room: Room, host: Host) -> bool:
+        if host.profile not in self.profiles or (self.fit and self.fit.refusal(host)):
+            return False
+        level = room.level(self.key)
+        domain = level and level.domains.get(host.node.labels.get(self.key, ""))
+        return not domain or len(domain.hosts) * host.node.chips >= self.chips
+
+
+class _Kept:
+    def __init__(self, why: Why) -> None:
+        self._why = why
+        self.profiles: dict[Profile, Reason] = {}
+        self.parts: list[tuple[Wanted, Reason]] = []
+        self._added: list[tuple[Wanted, str, int]] = []
+
+    def add(self, wanted: Wanted, waiter: str, queue: int = 0) -> None:
+        self._added.append((wanted, waiter, queue))
+        reason = because(self._why, waiter=waiter)
+        if wanted.fit:
+            self.parts.append((wanted, reason))
+            return
+        for profile in wanted.profiles:
+            self.profiles.setdefault(profile, reason)
+
+    def remove(self, queue: int) -> None:
+        """Nobody in that queue waits any longer."""
+        left = [each for each in self._added if each[2] != queue]
+        if len(left) < len(self._added):
+            self.profiles, self.parts, self._added = {}, [], []
+            for each in left:
+                self.add(*each)
+
+    def of(self, room: Room, host: Host) -> Reason | None:
+        found = self.profiles.get(host.profile)
+        return found or next((reason for wanted, reason in self.parts if wanted.has(room, host)), None)
+
+
+class Keeps:
+    def __init__(self) -> None:
+        self.ahead = _Kept(Why.KEPT)
+        self.owned = _Kept(Why.KEPT_FROM_BORROWERS)
+
+    def from_borrowers_only(self) -> "Keeps":
+        keeps = Keeps()
+        keeps.owned = self.owned
+        return keeps
+
+    def __bool__(self) -> bool:
+        return any(each.profiles or each.parts for each in (self.ahead, self.owned))
+
+    def keeps_profile(self, profile: Profile, borrows: bool) -> bool:
+        return profile in self.ahead.profiles or (borrows and not rank.may_borrow(profile in self.owned.profiles))
+
+    def of(self, room: Room, host: Host, borrows: bool) -> Reason | None:
+        owner = self.owned.of(room, host) if borrows else None
+        return self.ahead.of(room, host) if rank.may_borrow(owner is not None) else owner

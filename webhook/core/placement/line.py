@@ -1,0 +1,273 @@
+"""Serving the line: by priority, then age. The server, `explain` and the dispatcher all come through here.
+
+A gang that finds no room keeps every host that it could use from those behind it. One that could not start even in an
+idle cluster keeps nothing. Pending pods that we did not route stand in the line too, though only to keep room.
+"""
+
+import heapq
+from collections.abc import Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from webhook.core import names
+from webhook.core.inventory.ledger import Booking
+from webhook.core.inventory.roster import Gang, Turn, kind_of_want, turn_of
+from webhook.core.inventory.snapshot import Inventory, Snapshot
+from webhook.core.inventory.trial import Trial
+from webhook.core.placement import asking, life
+from webhook.core.placement.assign import Booked, Waiting, assign
+from webhook.core.placement.eviction import by_eviction
+from webhook.core.placement.explaining import explained
+from webhook.core.placement.fit import Pod
+from webhook.core.placement.keeps import Keeps, Wanted
+from webhook.core.placement.life import State
+from webhook.core.placement.search import NOTHING_KEPT
+from webhook.core.placement.wanted import wanted_by
+from webhook.core.placement.wants import Want, missing_demands, whole_demands, wish_of
+from webhook.core.providers.gke import warden
+from webhook.core.text import shown
+
+# The scheduler retries a pod within 10 s. One that it has left beside room for longer has some other trouble.
+_SCHEDULER_SECONDS = 12.0
+_MAX_BOOKED = 128  # In one pass. Another follows at once.
+_MAX_OUTSIDERS = 256  # Unrouted pods that are found room for in one pass.
+_IN_LINE = (State.WAITING, State.ASKING)
+NO_PLACE = Waiting((), 0, 0)
+
+
+class Served(Struct, frozen=True):
+    gang: Gang
+    outcome: Booked | Waiting
+    inherits: Booking | None = None  # The booking of an earlier pod, which this one takes over.
+    could_fit: bool = True  # In an idle cluster.
+
+
+class Line:
+    """One pass. `newcomer` is a gang whose pod is being created; the pass ends when it has been served."""
+
+    def __init__(
+        self, snapshot: Snapshot, now: float, newcomer: Gang | None = None, every_choice: bool = False
+    ) -> None:
+        assert snapshot.inventory
+        self._snapshot = snapshot
+        self._inventory = snapshot.inventory
+        self._now = now
+        self._newcomer = newcomer
+        self._every_choice = every_choice
+        self._trial = Trial(snapshot.inventory)
+        self._keeps = Keeps()
+        self._inherited: set[str] = set()
+        self._outsiders = 0
+
+    def answer(self, may_resize: bool = False) -> Served:
+        """For the newcomer."""
+        gang = self._newcomer
+        assert gang
+        if gang.bound:
+            return self._repair(gang, tell=True)
+        served = (each for each in self._pass(tell=False, may_resize=may_resize) if each.gang is gang)
+        return next(served, Served(gang, NO_PLACE))
+
+    def serve(self, tell: bool) -> Iterator[Served]:
+        """For the dispatcher. With `tell`, those that must wait are given their reasons."""
+        return self._pass(tell, may_resize=True)
+
+    def _pass(self, tell: bool, may_resize: bool) -> Iterator[Served]:
+        inventory = self._inventory
+        heap = self._heads()
+        for gang in sorted(inventory.roster.short.values(), key=turn_of):
+            if gang.unbound and gang.id not in inventory.bookings.held and not self._is_held_up(gang):
+                yield self._repair(gang, tell)
+        failed: set[object] = set()
+        booked = 0
+        while heap and booked < _MAX_BOOKED:
+            _, number, gang, rest = heapq.heappop(heap)
+            want = self._want(gang, may_resize or gang is not self._newcomer)
+            peculiar = self._peculiarity(gang, want)
+            key, fared = (peculiar, kind_of_want(gang.first)), False
+            if self._is_outsider(gang):
+                self._keep(gang, want)
+            elif key not in failed or gang is self._newcomer:
+                served = self._serve(gang, want, tell)
+                yield served
+                fared = isinstance(served.outcome, Booked)
+                booked += fared
+            if not fared:
+                failed.add(key)
+            # Those behind it want the same, so they fare no better, unless something sets this one apart.
+            if (fared or peculiar) and (following := next(rest, None)):
+                heapq.heappush(heap, (turn_of(following), number, following, rest))
+            elif fared:
+                self._keeps.owned.remove(number)
+
+    def _heads(self) -> list[tuple[Turn, int, Gang, Iterator[Gang]]]:
+        """The first of each queue. Each keeps borrowers from the pools of its own shape, wherever it stands."""
+        heap = []
+        for number, queue in enumerate(self._queues()):
+            head = next(queue, None)
+            while head and self._is_outsider(head) and self._is_about_to_be_bound(head):
+                head = next(queue, None)
+            if head is None:
+                continue
+            heap.append((turn_of(head), number, head, queue))
+            want = self._want(head, may_resize=False)
+            if not want.pod.avoid and any(needs.resource == names.TPU for needs in want.needs):
+                for wanted in self._wanted(head, want, NOTHING_KEPT):
+                    if wanted.own_shape or (self._is_outsider(head) and head.first.wish.name):
+                        self._keeps.owned.add(wanted, _title(head), number)
+        heapq.heapify(heap)
+        return heap
+
+    def _queues(self) -> Iterator[Iterator[Gang]]:
+        roster, newcomer = self._inventory.roster, self._newcomer
+        apart = {gang.id: gang for gang in self._with_room_of_their_own() if self._is_in_line(gang)}
+        apart |= {newcomer.id: newcomer} if newcomer else {}
+        for queue in roster.line.values():
+            gangs = (roster.gangs[each] for _, _, each in queue if each not in apart)
+            yield (gang for gang in gangs if self._is_in_line(gang))
+        yield from (iter([gang]) for gang in apart.values())
+
+    def _is_about_to_be_bound(self, gang: Gang) -> bool:
+        """The scheduler gives an unrouted pod any room that suits it, whoever is older. If it has not, it will not."""
+        self._outsiders += 1
+        outcome = assign(self._want(gang, may_resize=False), self._trial) if self._outsiders < _MAX_OUTSIDERS else None
+        if not isinstance(outcome, Booked):
+            return False
+        node, role, _ = outcome.spots[0].seats[0]
+        if self._now - max(self._trial.room.hosts[node].freed, gang.since) < _SCHEDULER_SECONDS:
+            self._trial.take(node, outcome.loads[role])
+        return True
+
+    def _is_outsider(self, gang: Gang) -> bool:
+        return gang.first.is_lone and gang is not self._newcomer
+
+    def _serve(self, gang: Gang, want: Want, tell: bool) -> Served:
+        vacant = self._vacant(gang)
+        outcome = self._place(gang, want, self._keeps, vacant, tell)
+        if isinstance(outcome, Waiting):
+            return Served(gang, outcome, could_fit=self._keep(gang, want))
+        if vacant:
+            self._inherited.add(vacant.gang)
+            for node, load, pods in self._inventory.bookings.held[vacant.gang].open_seats():
+                self._trial.take(node, load, -pods)
+        return Served(gang, outcome, vacant)
+
+    def _repair(self, gang: Gang, tell: bool) -> Served:
+        """A gang that has started comes before the line."""
+        wish = wish_of(gang)
+        demands = missing_demands(gang, wish, self._trial.room)
+        if demands is None:
+            return Served(gang, NO_PLACE)
+        want = replace(self._want(gang, may_resize=False), demands=demands, allowed=None)
+        return Served(
+            gang, self._place(gang, replace(want, pod=replace(want.pod, replaces="")), NOTHING_KEPT, None, tell)
+        )
+
+    def _place(self, gang: Gang, want: Want, keeps: Keeps, vacant: Booking | None, tell: bool) -> Booked | Waiting:
+        """Assign with the room that is the gang's own counted as free, and take what it is given."""
+        trial, first = self._trial, gang.first
+        point = trial.point()
+        self._lend_own(gang, want, vacant)
+        outcome = assign(want, trial, keeps)
+        if isinstance(outcome, Waiting) and first.preempts and not first.is_lone:
+            outcome = by_eviction(want, first.priority, outcome, trial, keeps)
+        mine = gang is self._newcomer
+        if isinstance(outcome, Waiting):
+            outcome = explained(outcome, want, trial, keeps) if mine or tell else outcome
+        elif mine or not self._newcomer:
+            outcome = explained(outcome, want, trial, keeps, every_choice=self._every_choice)
+        trial.roll_back(point)
+        if isinstance(outcome, Booked):
+            for node, role, pods in (seat for spot in outcome.spots for seat in spot.seats):
+                trial.take(node, outcome.loads[role], pods)
+            for mark in outcome.marks:
+                trial.mark(mark)
+        return outcome
+
+    def _lend_own(self, gang: Gang, want: Want, vacant: Booking | None) -> None:
+        inventory, lineage = self._inventory, gang.first.who.lineage
+        replaced = inventory.roster.gangs.get(want.pod.replaces)
+        nodes = {*inventory.occupants.leaving.get(lineage, ())}
+        nodes.update(member.node for member in (replaced.members.values() if replaced else ()) if member.node)
+        for node in sorted(nodes):
+            for pod in inventory.occupants.on(node):
+                if (pod.leaving and pod.lineage == lineage) or pod.gang == want.pod.replaces:
+                    self._trial.lend(node, pod.load)
+        for node, load, pods in inventory.bookings.held[vacant.gang].open_seats() if vacant else ():
+            self._trial.lend(node, load.plus(load, pods - 1))
+
+    def _keep(self, gang: Gang, want: Want) -> bool:
+        """Keep its room from those behind it. False if there is none that could hold it."""
+        # A gang that has just failed where it was sent may well fail again, and must not hold others up meanwhile.
+        for wanted in () if want.pod.avoid else self._wanted(gang, want, self._keeps):
+            self._keeps.ahead.add(wanted, _title(gang))
+        return bool(self._wanted(gang, want, NOTHING_KEPT))
+
+    def _wanted(self, gang: Gang, want: Want, keeps: Keeps) -> tuple[Wanted, ...]:
+        return wanted_by(want, kind_of_want(gang.first), self._inventory, keeps)
+
+    def _want(self, gang: Gang, may_resize: bool) -> Want:
+        first, wish = gang.first, wish_of(gang)
+        note = life.note_of(gang, self._inventory, self._now)
+        turn = asking.current_turn(gang, note, self._now)
+        movable = life.is_movable(gang, self._snapshot)
+        demands = whole_demands(wish, gang.jobs, may_resize and movable and not wish.queued)
+        if turn and turn >= asking.turns_in(gang):
+            demands = tuple(replace(each, choices=asking.widened(each.choices, self._trial.room)) for each in demands)
+        avoid = note.avoid if note and self._now < note.until else ()
+        made = next((each for each in gang.unbound.values() if each.uid), None) if not movable else None
+        return Want(
+            Pod(first.who.subject.namespace, first.labels, first.who.lineage, gang.id, avoid),
+            wish.needs,
+            demands,
+            is_single=gang.is_single,
+            one_topology=self._snapshot.warden,
+            stuck_with=dict(made.selector) if made else {},
+            allowed=turn + 1 if wish.patience and turn + 1 < asking.turns_in(gang) else None,
+        )
+
+    def _peculiarity(self, gang: Gang, want: Want) -> object:
+        """Whatever may make it fail where a gang that wants the same would not. False if nothing does."""
+        repelled = self._inventory.occupants.repelling
+        repels = tuple(term for term in repelled if term.matches(want.pod.namespace, want.pod.labels))
+        lineage = gang.first.who.lineage
+        favoured = (
+            lineage in self._inventory.occupants.leaving or gang.first.who.owner in self._inventory.bookings.by_heir
+        )
+        found = (want.pod.avoid and gang.note_key, repels, favoured and gang.id, str(want.stuck_with or ""))
+        return any(found) and found
+
+    def _with_room_of_their_own(self) -> Iterator[Gang]:
+        inventory = self._inventory
+        heirs = (held.booking.lineage for each in inventory.bookings.by_heir.values() for held in each.values())
+        for lineage in {*inventory.occupants.leaving, *heirs}:
+            waiting = (gang for gang in inventory.roster.by_lineage.get(lineage, {}).values() if gang.queued)
+            yield from heapq.nsmallest(_MAX_BOOKED, waiting, key=turn_of)
+
+    def _vacant(self, gang: Gang) -> Booking | None:
+        """A booking that was made for a pod of the same owner, that no pod has, and whose choice this one can take."""
+        selector = gang.first.selector
+        for booking in vacancies(self._inventory, gang.first.who.owner) if gang.is_single and gang.first.uid else ():
+            pins = booking.spots[0].place
+            takes = all(selector[key] in pins[key] for key in warden.ONE_VALUE_KEYS if key in selector and key in pins)
+            if takes and booking.gang not in self._inherited:
+                return booking
+        return None
+
+    def _is_in_line(self, gang: Gang) -> bool:
+        return life.state_of(gang, self._inventory, self._now) in _IN_LINE
+
+    def _is_held_up(self, gang: Gang) -> bool:
+        is_newcomer = self._newcomer is not None and gang.id == self._newcomer.id
+        return is_newcomer or gang.first.held or life.is_unsettled(gang, self._inventory, self._now)
+
+
+def vacancies(inventory: Inventory, owner: str) -> list[Booking]:
+    held = inventory.bookings.by_heir.get(owner, {})
+    return [each.booking for gang, each in held.items() if gang not in inventory.roster.gangs]
+
+
+def _title(gang: Gang) -> str:
+    subject = gang.first.who.subject
+    return f"{shown(subject.kind)} {shown(subject.namespace)}/{shown(subject.name)}"

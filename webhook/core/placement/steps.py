@@ -1,0 +1,187 @@
+"""The steps of `life.py`: each turns one gang's state into changes to the ledger and actions on its pods."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from webhook.core.inventory.bookings import Held
+from webhook.core.inventory.ledger import Change, Note, Place, Spot
+from webhook.core.inventory.pods import Job, Member, Seat
+from webhook.core.inventory.roster import Gang
+from webhook.core.inventory.snapshot import Snapshot
+from webhook.core.placement import asking, life
+from webhook.core.placement.assign import Booked
+from webhook.core.placement.booking import changes_for, pin_for
+from webhook.core.placement.line import Served
+from webhook.core.placement.orders import Action, Orders, Pin, Remake, Resize, Send, Tell
+from webhook.core.reasons import Reason, Why
+from webhook.core.render import words
+from webhook.core.tree import Json
+from webhook.core.workloads.membership import UNSEATED
+
+_FIRST_BACKOFF_SECONDS = 15.0
+_LAST_BACKOFF_SECONDS = 120.0
+_FAILURE_SECONDS = 600.0  # How long tries are counted.
+_TURN_NOTE_SECONDS = 90.0  # By then the new pods carry the turn themselves.
+_MAX_AVOIDED = 64
+
+
+class Steps:
+    def __init__(self, snapshot: Snapshot, now: float) -> None:
+        assert snapshot.inventory
+        self.orders = Orders()
+        self._snapshot = snapshot
+        self._inventory = snapshot.inventory
+        self._now = now
+        self._steering: dict[str, list[Json]] = {}
+
+    def book(self, served: Served) -> None:
+        assert isinstance(served.outcome, Booked)
+        self.orders.changes += changes_for(served, served.outcome, self._now)
+
+    def seat(self, gang: Gang, held: Held) -> None:
+        booking = held.booking
+        if resizes := [
+            Resize(job, spot.pods)
+            for spot in (booking.spots if booking.whole else ())
+            if gang.first.wish.part_of(spot.slice).choices.resize
+            and (job := gang.jobs.get(spot.slice))
+            and job.resizable
+            and job.parallelism != spot.pods
+        ]:
+            self._do(gang, resizes)
+            return
+        if life.must_gather(gang) and life.why_gathering(gang, self._inventory, self._now):
+            return
+        astray = [each for each in gang.members.values() if each.node and each.seat.asked] if booking.whole else []
+        for member, spot in _seating(gang, held):
+            pin = pin_for(member, booking, spot)
+            if can_take(member, pin.place):
+                self._do(gang, [Send(member, pin)])
+            else:
+                astray.append(member)
+        self._remake(gang, astray)
+
+    def close(self, held: Held) -> None:
+        self.orders.changes.append(Change(held.booking.gang, after=held.booking.made))
+
+    def give_up(self, gang: Gang | None, held: Held, failure: Reason) -> None:
+        booking, now = held.booking, self._now
+        self.close(held)
+        absent = failure.why is Why.ABSENT
+        if (absent and not booking.whole) or (gang and gang.first.is_lone):
+            return
+        key = booking.heir or booking.gang
+        before = self._inventory.bookings.notes.get(key)
+        before = before if before and now < before.expires else Note(0.0, gang.since if gang else booking.made)
+        failed = () if absent else tuple(held.spots[number].place for number in held.open)
+        note = replace(
+            before,
+            expires=now + _FAILURE_SECONDS,
+            tries=before.tries + 1,
+            until=now + min(_FIRST_BACKOFF_SECONDS * 2 ** min(before.tries, 8), _LAST_BACKOFF_SECONDS),
+            avoid=((before.avoid if now < before.until else ()) + failed)[-_MAX_AVOIDED:],
+            failed=booking.made,
+            incomplete=absent,
+        )
+        self.orders.changes.append(Change(key, note=note))
+        tell = Tell(booking.gang, booking.subject, "BookingEnded", words.ended_line(failure), self._jobs(booking.gang))
+        self.orders.actions.append(("", tell))
+
+    def recall(self, gang: Gang, members: Iterable[Member], reason: Reason | None = None) -> None:
+        if self._remake(gang, members) and reason:
+            self._do(gang, [Tell(gang.id, gang.first.who.subject, "Moved", words.moved_line(reason), is_line=False)])
+
+    def ask(self, gang: Gang, turn: int, line: str) -> None:
+        wish, astray = gang.first.wish, []
+        movable = life.is_movable(gang, self._snapshot)
+        for member in gang.unbound.values():
+            if member.seat.asked and member.seat.turn == turn:
+                continue
+            choices = member.wish.part_of(member.slice).choices
+            option = asking.option_in_turn(choices, turn)
+            seat = Seat(asked=self._now, turn=turn, since=member.seat.since)
+            place = option.pins if member.chips else {}
+            if member.seat.asked and asking.option_in_turn(choices, member.seat.turn) == option:
+                self._do(gang, [Send(member, Pin(seat, line))])
+            elif member.gated and can_take(member, place):
+                key = str((gang.queued and gang.queued[0], member.wish.me, option))
+                if key not in self._steering and member.chips:
+                    needs = member.wish.needs[member.wish.me]
+                    self._steering[key] = asking.steering(needs, choices, option, wish.pods, self._inventory)
+                # Pods that cannot be made again must stay free to use whatever comes.
+                steering = self._steering.get(key, []) if movable else []
+                self._do(gang, [Send(member, Pin(seat, line, place, option.own, steering=steering))])
+            else:
+                astray.append(member)
+        self._remake(gang, astray)
+        if astray and gang.is_single:
+            self._note_turn(gang, turn)
+
+    def ask_next(self, gang: Gang, turn: int) -> None:
+        self._note_turn(gang, turn + 1)
+
+    def adopt(self, gang: Gang) -> None:
+        line = words.adopted_line(gang, self._inventory.room)
+        askers = (member for member in gang.members.values() if member.seat.asked)
+        self._do(gang, [Send(member, Pin(Seat(slice=member.seat.slice), line)) for member in askers])
+        self.tell(gang, "Booked", line)
+
+    def tell(self, gang: Gang, reason: str, line: str) -> None:
+        waiting = gang.unbound.values() if reason == "Waiting" else ()
+        outdated = tuple((each, self._inventory.roster.version(each)) for each in waiting if each.decision != line)
+        jobs = tuple(job for job in gang.jobs.values() if job.decision != line)
+        # Every replica of a Deployment is booked, and that is no news.
+        is_news = not (gang.is_single and reason == "Booked")
+        if is_news or jobs:
+            self._do(
+                gang, [Tell(gang.id, gang.first.who.subject, reason, line, jobs, outdated, is_news, not gang.is_single)]
+            )
+
+    def _note_turn(self, gang: Gang, turn: int) -> None:
+        before = life.note_of(gang, self._inventory, self._now) or Note(0.0, gang.since)
+        if turn > before.turn or before.expires < self._now + life.SETTLE_SECONDS:
+            expires = max(before.expires, self._now + _TURN_NOTE_SECONDS)
+            self.orders.changes.append(Change(gang.note_key, note=replace(before, turn=turn, expires=expires)))
+
+    def _remake(self, gang: Gang, members: Iterable[Member]) -> bool:
+        actions = [Remake(member, self._inventory.roster.version(member)) for member in members]
+        if actions and life.is_movable(gang, self._snapshot):
+            self._do(gang, actions)
+            return True
+        return False
+
+    def _jobs(self, gang: str) -> tuple[Job, ...]:
+        return tuple(self._inventory.roster.jobs_of(gang).values())
+
+    def _do(self, gang: Gang, actions: Iterable[Action]) -> None:
+        self.orders.actions += [(gang.id, action) for action in actions]
+
+
+def _seating(gang: Gang, held: Held) -> list[tuple[Member, Spot | None]]:
+    """The pods that are yet to be sent. Those whose labels name no slice fill them in the order of their names."""
+    made = held.booking.made
+    unsent = [each for each in gang.unbound.values() if each.seat.booking != made and not each.held]
+    seated = [(each, held.spots.get(each.slice)) for each in unsent if each.slice != UNSEATED or not each.chips]
+    seated = [(member, spot) for member, spot in seated if spot or not member.chips]
+    free = sorted(
+        (each for each in unsent if each.slice == UNSEATED and each.chips), key=lambda each: _natural(each.name)
+    )
+    if free:
+        sent = Counter(each.slice for each in gang.members.values() if each.seat.booking == made)
+        vacant = (spot for spot in held.booking.spots for _ in range(spot.pods - sent[spot.slice]))
+        seated += zip(free, vacant, strict=False)
+    return seated
+
+
+def _natural(name: str) -> tuple[int, str]:
+    return len(name), name
+
+
+def can_take(member: Member, place: Place) -> bool:
+    """A gated pod's selector can only be added to, and any other pod's not even that."""
+    if member.gated:
+        return all(member.selector[key] in values for key, values in place.items() if key in member.selector)
+    already = all(values == (member.selector.get(key),) for key, values in place.items())
+    return already and not member.seat.asked

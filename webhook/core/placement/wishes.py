@@ -1,0 +1,241 @@
+"""Forming gangs: which of a workload's pod sets start together, written as the wish that each of them carries."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from webhook.core import names
+from webhook.core.placement.options import Options, is_scattered, lifted
+from webhook.core.providers.gke import warden
+from webhook.core.render.affinity import lift
+from webhook.core.text import digest
+from webhook.core.tree import EMPTY, Json, Path, get
+from webhook.core.workloads.kinds import JOB, JOBSET, JOBSET_LABELS, POD
+from webhook.core.workloads.needs import Needs, read_needs
+from webhook.core.workloads.podsets import PodSet, group_kind
+from webhook.core.workloads.templates import MAX_AFFINITY_BYTES, Template, field_at
+from webhook.core.workloads.wish import ALONE, MAX_WISH_CHARS, NAMED_GROUP, Crew, Part, Wish, wish_text
+
+# GKE users often taint their spot pools so. To list spot is to accept it.
+SPOT_TOLERATION = {"key": names.SPOT, "operator": "Equal", "value": "true", "effect": "NoSchedule"}
+
+
+class Offer(Struct, frozen=True):
+    """A pod set with all its options, before Warden or a resize has cut them down."""
+
+    pods: PodSet
+    options: Options
+
+
+def own_wish(offer: Offer, under_warden: bool) -> Wish | None:
+    """For a pod set taken by itself. None if there is nothing to choose and nobody to wait for."""
+    pods = offer.pods
+    if pods.inherited:
+        return pods.inherited
+    by = _known_by(offer)
+    needs, part = needs_of(offer), _part(offer, by)
+    wish = Wish(1, by, (needs,), (part,), patience=pods.ask.patience or 0, queued=pods.queued)
+    if by == NAMED_GROUP:
+        return replace(wish, name=pods.ask.group or "", size=pods.ask.group_size or 0)
+    if not pods.template.chips:
+        # A leader without chips, whose template does not say what its workers need. They are taken to be like it.
+        workers = replace(needs, resource=pods.need.resource, load=replace(needs.load, chips=pods.need.chips))
+        wish = replace(wish, needs=(needs, workers), parts=(replace(part, crew=((1, part.crew[0][1]),)),))
+    if by == JOBSET.name:
+        wish = replace(wish, name=_template_name(pods), by_slice=pods.ask.together == "slice")
+    elif by not in (ALONE, JOB.name):
+        wish = replace(wish, by_slice=True)
+    if pods.workload.kind is POD and by == ALONE and not get(pods.workload.object, ("metadata", "ownerReferences")):
+        # A bare Pod cannot be made again, so it keeps its list if Warden lets it.
+        return wish if under_warden and warden.has_choice(part.choices) else None
+    return wish if wish.pods > 1 or (wish.pods and part.choices.count > 1) else None
+
+
+def joint_wishes(offers: list[Offer], document: Json) -> dict[Path, Wish] | None:
+    """For the pod sets that start together with others, or that know more than their pods will. None if too large."""
+    offers = [each for each in offers if not each.pods.queued and each.pods.ask.together in (None, "", "workload")]
+    offers = [each for each in offers if not each.pods.ask.group]
+    if not offers:
+        return {}
+    if offers[0].pods.template.slot.after:
+        found = _by_stage([each for each in offers if each.pods.template.chips and _count(each)], document)
+    else:
+        found = _of_group(offers, document) if offers[0].pods.workload.kind.slots[0].leads else {}
+    sizes = {
+        id(wish.parts): len(wish_text(wish)) for wish in {id(each.parts): each for each in found.values()}.values()
+    }
+    total = sum(sizes[id(wish.parts)] for wish in found.values())
+    return found if max(sizes.values(), default=0) <= MAX_WISH_CHARS and total <= MAX_AFFINITY_BYTES else None
+
+
+def needs_of(offer: Offer) -> Needs:
+    pods, options = offer.pods, offer.options
+    template, lists = pods.template, options.choices.lists
+    needs = read_needs(template.spec, pods.workload.namespace, template.resource, template.chips, lists)
+    return replace(
+        with_spot_toleration(needs, lists),
+        terms=lift(pods.terms, lifted(pods, lists)),
+        required=options.required,
+        barred=options.barred,
+    )
+
+
+def with_spot_toleration(needs: Needs, lists: Json) -> Needs:
+    if "true" not in lists.get(names.SPOT, ()) or SPOT_TOLERATION in needs.tolerations:
+        return needs
+    return replace(needs, tolerations=[*needs.tolerations, SPOT_TOLERATION])
+
+
+def _known_by(offer: Offer) -> str:
+    pods, options = offer.pods, offer.options
+    ask, workload = pods.ask, pods.workload
+    if ask.group:
+        return NAMED_GROUP
+    if ask.together == "pod":
+        return ALONE
+    if not pods.template.slot.job:
+        return (group_kind(pods.template.pod) or workload.kind).name if pods.grouped else ALONE
+    if JOBSET in (workload.kind, workload.owner):
+        return JOBSET.name
+    spec = pods.template.root.get("spec") or EMPTY
+    all_at_once = pods.indexed and spec.get("parallelism", 1) == spec.get("completions") and ask.wants_routing
+    is_gang = ask.together or options.hosts > 1 or options.choices.domains or all_at_once or _count(offer) == 1
+    return JOB.name if is_gang or ask.resize else ALONE
+
+
+def _count(offer: Offer) -> int:
+    """The pods of one slice."""
+    pods, hosts = offer.pods, offer.options.hosts
+    if hosts > 1 or offer.options.choices.resize:
+        return hosts
+    return pods.ask.group_size or (1 if pods.template.slot.job and pods.template.pods is None else pods.need.pods)
+
+
+def _part(offer: Offer, by: str) -> Part:
+    pods, options = offer.pods, offer.options
+    choices, alone_in = options.choices, pods.exclusive_key()
+    may_borrow = choices.wider or any(shape != choices.own for shape in options.shapes)
+    is_tpu = pods.need.resource == names.TPU
+    shares = alone_in == names.NODE_POOL and is_tpu and bool(options.hosts > 1 or may_borrow)
+    if by == ALONE:
+        return Part(((0, 1),), replace(choices, own=None, wider=()) if is_scattered(pods, options) else choices)
+    count, slices = _count(offer), 1
+    if by == NAMED_GROUP:
+        slices = max(1, (pods.ask.group_size or 0) // count)
+    elif by == JOBSET.name and pods.ask.together != "slice":
+        slices = pods.template.copies if pods.workload.kind is JOBSET else _sibling_count(pods)
+    return Part(((0, count),), choices, slices, "" if shares else alone_in, shares_pool=shares)
+
+
+def _label(pods: PodSet, key: str | None) -> str:
+    return str(get(pods.template.pod, ("metadata", "labels", key or "")) or "")
+
+
+def _sibling_count(pods: PodSet) -> int:
+    """For the Job of a JobSet that carries no wish: one made by 0.1.0, or with no cluster state."""
+    text = _label(pods, JOBSET_LABELS.slices)
+    return max(1, int(text)) if text.isdecimal() and len(text) < 10 else 1
+
+
+def _template_name(pods: PodSet) -> str:
+    return digest(_label(pods, JOBSET_LABELS.template) or pods.template.name)
+
+
+def _by_stage(offers: list[Offer], document: Json) -> dict[Path, Wish]:
+    """Jobs run at once if they wait for the same others to complete."""
+    stages: dict[frozenset[str], list[Offer]] = {}
+    waits = _dependencies(offers[0].pods.template, document) if offers else {}
+    for offer in offers:
+        if offer.pods.template.copies:
+            stages.setdefault(_must_complete(waits, _name_of(offer.pods.template, document)), []).append(offer)
+    found: dict[Path, Wish] = {}
+    for stage, members in stages.items():
+        if len(members) > 1:
+            staged = any(waits.get(_name_of(each.pods.template, document)) for each in members)
+            late = staged or _starts_in_order(members[0].pods.template, document)
+            found |= _joined(members, digest(sorted(stage)), late)
+    return found
+
+
+def _joined(offers: list[Offer], name: str, late: bool) -> dict[Path, Wish]:
+    """Templates that are alike make one part, so a wish grows with their variety and not their number."""
+    needs: list[Needs] = []
+    parts: list[Part] = []
+    slices: list[int] = []
+    places = {}
+    for offer in offers:
+        own, part = needs_of(offer), _part(offer, JOBSET.name)
+        needs += [] if own in needs else [own]
+        role = needs.index(own)
+        alike = replace(part, crew=((role, part.crew[0][1]),), slices=1, late=late)
+        if alike not in parts:
+            parts.append(alike)
+            slices.append(0)
+        index = parts.index(alike)
+        places[offer.pods.template.path] = (role, index, slices[index])
+        slices[index] += part.slices
+    whole = tuple(replace(part, slices=min(count, 2**31)) for part, count in zip(parts, slices, strict=True))
+    wish = Wish(1, JOBSET.name, tuple(needs), whole, name, patience=offers[0].pods.ask.patience or 0)
+    return {
+        path: replace(wish, me=role, first=min(sum(slices[:index]) + before, 2**31))
+        for path, (role, index, before) in places.items()
+    }
+
+
+def _of_group(offers: list[Offer], document: Json) -> dict[Path, Wish]:
+    """A leader and its workers, who may make several slices."""
+    worker, leader = offers[-1], offers[0] if len(offers) > 1 else None
+    template, kind = worker.pods.template, worker.pods.workload.kind.name
+    if template.slot.leads or not template.chips or not template.pods:
+        return {}
+    each, late = template.per_slice or 1, _starts_in_order(template, document)
+    part = replace(_part(worker, kind), crew=((0, each),), late=late)
+    leads = leader.pods.template if leader else None
+    inside = bool(leads and leads.chips and leads.per_slice == each > 1)
+    count = max(1, (template.pods + inside) // each)
+    needs, parts, first = [needs_of(worker)], [replace(part, slices=count)], 0
+    if leader and leads and (leads.chips or leader.pods.grouped):
+        needs.append(needs_of(leader))
+        if inside or (leads.chips and _is_same_hardware(*needs) and worker.options.hosts == 1):
+            crew: Crew = ((0, each - inside), (1, 1))
+            parts = [replace(part, crew=crew), replace(part, slices=count - 1)][: 1 + (count > 1)]
+        elif leads.chips:
+            parts, first = [*parts, Part(((1, 1),), leader.options.choices)], count
+    if len(needs) == count == 1 and not late:
+        return {}
+    wish = Wish(1, kind, tuple(needs), tuple(parts), patience=worker.pods.ask.patience or 0)
+    return {template.path: wish} | ({leads.path: replace(wish, me=1, first=first)} if leads and len(needs) > 1 else {})
+
+
+def _is_same_hardware(worker: Needs, leader: Needs) -> bool:
+    models = {needs.selector.get(names.GPU_ACCELERATOR) for needs in (worker, leader)} - {None}
+    return worker.resource == leader.resource != names.TPU and len(models) < 2
+
+
+def _starts_in_order(template: Template, document: Json) -> bool:
+    policy = field_at(document, template.slot.order, template.index) if template.slot.order else None
+    return policy in ("LeaderReady", {"startupPolicyOrder": "InOrder"})
+
+
+def _name_of(template: Template, document: Json) -> str:
+    return str(field_at(document, template.slot.name or "", template.index))
+
+
+def _dependencies(template: Template, document: Json) -> dict[str, list[Json]]:
+    slot = template.slot
+    count = len(get(document, template.path[:-2]) or ())
+    return {
+        str(field_at(document, slot.name or "", index)): field_at(document, slot.after or "", index) or []
+        for index in range(count)
+    }
+
+
+def _must_complete(waits: dict[str, list[Json]], name: str) -> frozenset[str]:
+    found: set[str] = set()
+    seen, left = {name}, [name]
+    while left:
+        for dependency in waits.get(left.pop(), ()):
+            other = str(dependency.get("name"))
+            found.update([other] if dependency.get("status") == "Complete" else ())
+            left += [] if other in seen else [other]
+            seen.add(other)
+    return frozenset(found)

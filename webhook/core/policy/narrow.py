@@ -1,0 +1,108 @@
+"""Under an enforced policy: dropping the choices that its rules forbid, and adding what they require.
+
+Where nothing would be left, the template stays as it is, so that the judge can say what is wrong with it.
+"""
+
+from msgspec.structs import replace
+
+from webhook.core import names
+from webhook.core.placement.options import Options, own_routes
+from webhook.core.policy.judge import is_filled_in_later
+from webhook.core.policy.rules import LabelRule, is_oversize, is_too_many, label_rules
+from webhook.core.policy.spec import Policy, Rules
+from webhook.core.providers.gke.hardware import chips_in
+from webhook.core.reasons import Remarks, Why, because
+from webhook.core.render.words import choice_text
+from webhook.core.selectors import ANY_VALUE, Bounds, possible_values
+from webhook.core.workloads.ask import Values
+from webhook.core.workloads.podsets import PodSet
+from webhook.core.workloads.wish import Choices
+
+Forbidden = dict[str, dict[str | None, str]]  # By label and value: the rule.
+
+
+def narrow(pods: PodSet, options: Options, policy: Policy, warden: bool, remarks: Remarks) -> Options:
+    rules, resource, copies = policy.rules, pods.need.resource, pods.template.copies
+    choices, forbidden = allowed_choices(options.choices, rules, resource, copies)
+    for key, dropped in forbidden.items():
+        # Warn of what the user named. What `*` or a default added goes quietly.
+        said = pods.ask.topologies if key == names.TOPOLOGY else (pods.ask.constraints or {}).get(key)
+        for value, rule in dropped.items():
+            reason = because(Why.FORBIDDEN, policy=policy.name, rule=rule)
+            remarks.note(key, value, "dropped", reason)
+            if value in (pods.baseline(key) or "", *(said or ())):
+                remarks.warn(Why.DROPPED, choice=choice_text(key, (value,)), left=choices.lists[key], reason=reason)
+    pools = tuple(each for each in options.open_pools if not _forbidding(choices, rules, resource, 1, each))
+    options = replace(options, choices=choices, open_pools=pools)
+    if not (rules.required_node_labels or rules.exclude_node_pools or pods.queued):
+        return options
+    listed = {key: Bounds(frozenset(values)) for key, values in choices.lists.items()}
+    routes = [route | listed for route in own_routes(pods, choices.lists)]
+    required = dict(rules.required_node_labels) | _bounds_for_kueue(pods, options, rules, warden, routes)
+    return replace(options, required=_needed(required, routes), barred=_barred(rules, routes))
+
+
+def allowed_choices(choices: Choices, rules: Rules, resource: str, copies: int) -> tuple[Choices, Forbidden]:
+    in_force = list(label_rules(rules, resource))
+    lists, forbidden = {}, {}
+    for key, values in choices.lists.items():
+        if key == names.TOPOLOGY:
+            found = {value: _forbidding(choices, rules, resource, copies, value) for value in values}
+        else:
+            found = {value: _breaking(in_force, key, value) for value in values}
+        if any(found.values()) and not all(found.values()):
+            lists[key] = tuple(value for value in values if not found[value])
+            forbidden[key] = {value: rule for value, rule in found.items() if rule}
+    if choices.wider:
+        wider = tuple(shape for shape in choices.wider if not _forbidding(choices, rules, resource, copies, shape))
+        choices = replace(choices, wider=wider)
+    return choices.narrowed(lists), forbidden
+
+
+def _breaking(in_force: list[LabelRule], key: str, value: str | None) -> str:
+    return next((rule.name for rule in in_force if rule.key == key and rule.forbids(value)), "")
+
+
+def _forbidding(choices: Choices, rules: Rules, resource: str, copies: int, shape: str | None) -> str:
+    """The rule that forbids a topology, or ""."""
+    rule = _breaking(list(label_rules(rules, resource)), names.TOPOLOGY, shape)
+    if rule or shape is None or resource != names.TPU:
+        return rule
+    if choices.resize:
+        return "maxChips" if is_too_many(rules, chips_in(shape) * copies) else ""
+    return "maxOversize" if choices.own and is_oversize(rules, shape, chips_in(choices.own)) else ""
+
+
+def _bounds_for_kueue(
+    pods: PodSet, options: Options, rules: Rules, warden: bool, routes: list[dict[str, Bounds]]
+) -> dict[str, tuple[str, ...]]:
+    """What is left to Kueue is bounded too, so that it does not pick a flavor that will be refused."""
+    workload, template = pods.workload, pods.template
+    left_to_kueue = pods.need.chips and pods.queued and is_filled_in_later(workload, workload.object, template)
+    if left_to_kueue and not (warden or options.dynamic or pods.is_child):
+        # A declared shape may be a dynamic slice, whose idle nodes have no topology to bound.
+        unbounded = names.TOPOLOGY if names.SLICE_TOPOLOGY in template.annotations else None
+        return {
+            rule.key: rule.values
+            for rule in label_rules(rules, pods.need.resource)
+            if rule.on_hardware and rule.key != unbounded and possible_values(rule.key, routes) is None
+        }
+    if pods.earlier and pods.earlier.queued:
+        return {key: tuple(filter(None, values)) for key, values in pods.earlier.affinity.required.items()}
+    return {}
+
+
+def _needed(required: dict[str, tuple[str, ...]], routes: list[dict[str, Bounds]]) -> dict[str, Values]:
+    return {
+        key: allowed
+        for key, allowed in required.items()
+        if (possible := possible_values(key, routes)) is None or (possible & set(allowed) and possible - set(allowed))
+    }
+
+
+def _barred(rules: Rules, routes: list[dict[str, Bounds]]) -> dict[str, tuple[str, ...]]:
+    excluded = rules.exclude_node_pools
+    pools = [route.get(names.NODE_POOL, ANY_VALUE) for route in routes]
+    reaches_one = any(bounds.admits(pool) for bounds in pools for pool in excluded)
+    leaves_one = any(bounds.narrowed("NotIn", excluded).only != frozenset() for bounds in pools)
+    return {names.NODE_POOL: excluded} if reaches_one and leaves_one else {}

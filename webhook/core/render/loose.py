@@ -1,0 +1,98 @@
+"""A gang that we cannot book: with no cluster state, or where Kueue holds its pods.
+
+Pod affinity is then all that keeps it in one slice. It may still start in part, or wait beside room.
+"""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from webhook.core import names
+from webhook.core.inventory.snapshot import Snapshot
+from webhook.core.placement.options import Options
+from webhook.core.providers.gke import hardware
+from webhook.core.text import digest, is_label_value
+from webhook.core.tree import EMPTY
+from webhook.core.workloads.kinds import JOB
+from webhook.core.workloads.podsets import PodSet, group_kind
+
+
+class Hold(Struct, frozen=True):
+    gang: str = ""
+    tier: str = ""
+    # As in `Additions`.
+    together: tuple[str, ...] = ()
+    near: tuple[str, ...] = ()
+    apart: tuple[str, ...] = ()
+    by_job: bool = False
+
+
+NO_HOLD = Hold()
+
+
+def is_gang(pods: PodSet, options: Options) -> bool:
+    choices = options.choices
+    if _is_tpu_slice(pods, options):
+        return True
+    knows_peers = (pods.grouped or pods.indexed or pods.ask.together) and choices.own is None and choices.lists
+    return pods.need.pods > 1 and bool(choices.domains or knows_peers) and pods.ask.together != "pod"
+
+
+def tier_of(pods: PodSet, options: Options) -> str:
+    """For a pod that may land in a larger pool, so that a gang can keep it out of its slice."""
+    is_tpu = pods.template.resource == names.TPU
+    return _tier(pods) if is_tpu and any(hardware.chips_in(each) > pods.need.chips for each in options.shapes) else ""
+
+
+def hold_of(pods: PodSet, options: Options, tier: str, holds: bool, snapshot: Snapshot) -> Hold:
+    metadata = pods.workload.object.get("metadata") or EMPTY
+    tier = tier or (_tier(pods) if _is_tpu_slice(pods, options) and pods.template.chips else "")
+    hold = Hold(_gang_label(pods), tier)
+    if not holds:
+        return hold
+    if pods.need.chips and not pods.template.chips:
+        return Hold(tier=tier)  # A leader without chips fits anywhere, even in a full pool. Nobody should follow it.
+    hold = replace(hold, by_job=pods.workload.kind is JOB and not metadata.get("name") and not pods.ask.group)
+    domains, pools = options.choices.domains, options.choices.lists.get(names.NODE_POOL, ())
+    if options.hosts > 1:
+        return _in_one_slice(pods, options, hold, snapshot)
+    if domains:
+        return replace(hold, together=domains[-1:], near=domains[:-1])
+    return replace(hold, together=(names.NODE_POOL,)) if len(pools) > 1 and None not in pools else hold
+
+
+def _in_one_slice(pods: PodSet, options: Options, hold: Hold, snapshot: Snapshot) -> Hold:
+    """The anti-affinity stops two waiting gangs from taking half a slice each."""
+    choices = options.choices
+    if names.DYNAMIC_SLICE in (*pods.template.selector, pods.exclusive_key()):
+        return replace(hold, together=(names.DYNAMIC_SLICE,), apart=(names.DYNAMIC_SLICE,))
+    if choices.resize or all(shape == choices.owns.get(shape, choices.own) for shape in options.shapes):
+        return replace(hold, together=(names.NODE_POOL,), apart=(names.NODE_POOL,))
+    part = names.sub_slice_label(choices.own or "")
+    room = snapshot.inventory.room if snapshot.inventory else None
+    level = room.level(part) if room else None
+    profiles = list(room.all_profiles(options.shapes)) if room else []
+    # A required label that some nodes lack would shut those out.
+    everywhere = level and profiles and all(profile in level.shelves for profile in profiles)
+    together, near = ((names.NODE_POOL, part), ()) if everywhere else ((names.NODE_POOL,), (part,))
+    return replace(hold, together=together, near=near, apart=() if level and level.is_ambiguous else (part,))
+
+
+def _is_tpu_slice(pods: PodSet, options: Options) -> bool:
+    return options.hosts > 1 and (pods.grouped or pods.workload.kind is JOB)
+
+
+def _gang_label(pods: PodSet) -> str:
+    workload = pods.workload
+    metadata = workload.object.get("metadata") or EMPTY
+    if pods.ask.group:
+        return digest(workload.namespace, pods.ask.group)
+    if pods.grouped and (kind := group_kind(workload.object)):
+        return digest(workload.namespace, *map(metadata["labels"].get, kind.group_labels))
+    if name := metadata.get("name"):
+        return digest(workload.namespace, workload.kind.name, name)
+    return digest(workload.namespace, metadata.get("generateName"), "")
+
+
+def _tier(pods: PodSet) -> str:
+    name = str(pods.template.spec.get("priorityClassName") or "default")
+    return name if is_label_value(name) else digest(name)

@@ -1,0 +1,164 @@
+"""The render stage for one template: what it is left with in its mode, as an edit and a decision line."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from webhook.core import names
+from webhook.core.inventory.snapshot import Snapshot
+from webhook.core.placement.modes import Keep, Mode, Placer
+from webhook.core.placement.options import Options, is_scattered, lifted
+from webhook.core.providers.gke import warden
+from webhook.core.providers.gke.slicing import Slicing, has_topology_request
+from webhook.core.reasons import Remarks, Why, because
+from webhook.core.render import loose, words
+from webhook.core.render.affinity import NO_ADDITIONS, Additions
+from webhook.core.render.edit import Edit, Group, changes_to
+from webhook.core.tree import EMPTY, get
+from webhook.core.workloads.ask import Values
+from webhook.core.workloads.kinds import Role
+from webhook.core.workloads.podsets import PodSet
+
+Lists = dict[str, Values]
+
+
+class Routed(Struct, frozen=True):
+    """A pod set that has been through the options and mode stages."""
+
+    pods: PodSet
+    options: Options
+    remarks: Remarks
+    mode: Mode | None = None  # None if only a policy's rules touch it.
+    slicing: Slicing = Slicing()
+    settled: dict[str, str] = {}  # Selector values that are decided: by Kueue, or by a resize.
+    sized: str = ""  # What was said of its size, if that was decided just now.
+
+
+class Rendered(Struct, frozen=True):
+    lists: Lists
+    summary: str = ""
+    hold: loose.Hold = loose.NO_HOLD
+    win: str = "list"
+
+
+def rendered(routed: Routed, has_wish: bool, snapshot: Snapshot) -> Rendered:
+    pods, options, mode = routed.pods, routed.options, routed.mode
+    if mode is None:
+        return Rendered(options.choices.lists)
+    if is_scattered(pods, options):
+        whose = "this Pod with its peers" if pods.workload.kind.role is Role.PLACED else "its pods in one slice"
+        routed.remarks.warn(Why.SCATTERED, own=options.choices.own, hosts=options.hosts, pods=whose)
+    if mode.placer is Placer.CHILDREN:
+        return _for_children(routed, mode, has_wish, snapshot)
+    if options.is_carved:
+        return Rendered(options.choices.lists, f"a {options.choices.own} slice, which Kueue has formed on demand")
+    if not has_wish:
+        return _for_others(routed, mode, snapshot)
+    how = "Kueue picks the flavor" if pods.queued else "its pods get their place as they are created"
+    return Rendered(_kept(routed, options, mode), f"listed {_wishes(options)}; {how}")
+
+
+def edit_of(routed: Routed, outcome: Rendered) -> Edit:
+    pods, options, slicing, hold = routed.pods, routed.options, routed.slicing, outcome.hold
+    template = pods.template
+    selector: dict[str, str | None] = dict.fromkeys(slicing.cleared)
+    ranked = {}
+    for key, values in outcome.lists.items():
+        if len(values) > 1 or values[0] is None:
+            selector[key], ranked[key] = None, values
+        elif values[0] != pods.baseline(key):
+            selector[key] = values[0]  # Node auto-provisioning reads selectors, not affinity.
+    selector.update(routed.settled)
+    additions = Additions(
+        *(lifted(pods, outcome.lists, slicing.cleared), ranked, options.required, options.barred, {}),
+        *(hold.together, hold.near, hold.apart, hold.by_job),
+    )
+    need = pods.need
+    return Edit(
+        v=1,
+        selector=changes_to(template.selector, selector),
+        pod_annotations=changes_to(template.annotations, slicing.pod_annotations),
+        annotations=changes_to(
+            get(template.root, ("metadata", "annotations")) or EMPTY, pods.copied | slicing.annotations
+        ),
+        counts=changes_to(template.root["spec"], options.counts) if options.counts else {},
+        affinity=NO_ADDITIONS if additions == NO_ADDITIONS else additions,
+        gang=hold.gang,
+        tier=hold.tier,
+        queued=pods.queued,
+        dynamic=options.dynamic,
+        settled=routed.settled,
+        group=Group(need.resource, need.chips, need.pods)
+        if template.per_slice or (pods.earlier and pods.earlier.group)
+        else None,
+    )
+
+
+def _for_children(routed: Routed, mode: Mode, has_wish: bool, snapshot: Snapshot) -> Rendered:
+    pods, options = routed.pods, routed.options
+    is_job = pods.template.slot.job
+    how = "Kueue picks the flavor" if pods.queued else f"each {'Job' if is_job else 'pod'} is placed as it is created"
+    how = "its pods get their place as they are created" if has_wish and not pods.queued else how
+    listed = _wishes(options)
+    # Kueue admits a Deployment's pods, and a CronJob's Jobs, one by one: those do fall back.
+    admitted_whole = pods.queued and not is_job and pods.workload.kind.controller
+    if mode.keep is Keep.BASELINE and admitted_whole and len(options.shapes) > 1:
+        reason = because(Why.KUEUE_SEES_ONE, shape=options.shapes[0])
+        routed.remarks.warn(Why.USE_A_JOBSET, reason=reason)
+        how = words.say(reason)
+    if snapshot.warden and mode.keep is not Keep.LIST:
+        options = options.with_open_pools()
+    return Rendered(_kept(routed, options, mode), routed.sized or f"listed {listed}; {how}")
+
+
+def _for_others(routed: Routed, mode: Mode, snapshot: Snapshot) -> Rendered:
+    """Kueue or the scheduler places it, and all that we can do is to ask that a gang be kept together."""
+    pods, options = routed.pods, routed.options
+    is_gang, one_value = loose.is_gang(pods, options), _is_cut(routed, mode)
+    if one_value or (is_gang and not pods.queued):
+        options = options.with_open_pools()
+    hold = loose.Hold(tier=loose.tier_of(pods, options) if mode.placer is not Placer.BOOKING else "")
+    has_choice = one_value and warden.has_choice(options.choices)
+    lists = _kept(routed, options, mode)
+    if pods.template.spec.get("nodeName") or not (is_gang or has_choice) or mode.placer is Placer.BOOKING:
+        how = "Kueue picks the flavor" if pods.queued else "the scheduler takes the first with room"
+        return Rendered(lists, routed.sized or (f"listed {words.lists_text(lists)}; {how}" if lists else ""), hold)
+    # Kueue may give a child any listed topology later, when its affinity can no longer change.
+    possible = options if pods.queued and pods.is_child else options.with_lists(lists)
+    holds = is_gang and not (pods.queued and has_topology_request(pods, routed.slicing))
+    hold = loose.hold_of(pods, possible, hold.tier, holds, snapshot)
+    scattered = is_scattered(pods, options)
+    wishes = words.wishes_text(replace(options.choices, lists=lists), None if scattered else _carved(options))
+    summary = f"{'kept together in' if hold.together else 'waiting for'} {wishes}; {_why_unplaced(routed, snapshot)}"
+    return Rendered(lists, summary, hold, "list" if pods.queued else "waiting")
+
+
+def _why_unplaced(routed: Routed, snapshot: Snapshot) -> str:
+    pods = routed.pods
+    if pods.queued or pods.suspended:
+        return "Kueue admits it" if pods.queued else "it is suspended"
+    if snapshot.inventory:
+        return "only room for accelerators is counted"
+    if pods.workload.user is not None:
+        routed.remarks.warn(Why.NO_STATE)
+    return "no cluster state"
+
+
+def _is_cut(routed: Routed, mode: Mode) -> bool:
+    return mode.keep is Keep.FIRST_CHOICE and routed.pods.template.resource == names.TPU
+
+
+def _kept(routed: Routed, options: Options, mode: Mode) -> Lists:
+    lists = options.choices.lists
+    if mode.keep is Keep.BASELINE:
+        selected = {key: values[:1] for key, values in lists.items() if routed.pods.baseline(key) is not None}
+        first = selected | warden.first_choice(options.choices, {})
+        return {key: first[key] for key in lists if key in first}
+    return lists | warden.first_choice(options.choices, routed.settled) if _is_cut(routed, mode) else lists
+
+
+def _carved(options: Options) -> str | None:
+    return options.choices.own if options.dynamic else None
+
+
+def _wishes(options: Options) -> str:
+    return words.wishes_text(options.choices, _carved(options))

@@ -1,0 +1,95 @@
+"""A pod that carries a wish, through the assign and render stages."""
+
+from msgspec.structs import replace
+
+from webhook.core import names
+from webhook.core.decision import Decision
+from webhook.core.inventory.ledger import Place
+from webhook.core.inventory.pods import Seat, member_of
+from webhook.core.inventory.snapshot import Snapshot
+from webhook.core.placement.arrival import arrive
+from webhook.core.placement.assign import Booked
+from webhook.core.placement.wishes import with_spot_toleration
+from webhook.core.policy.narrow import allowed_choices
+from webhook.core.policy.spec import Policy, Rules
+from webhook.core.render import pods, words
+from webhook.core.render.edit import ANNOTATIONS, LABELS
+from webhook.core.tree import EMPTY, Json, get, updated
+from webhook.core.workloads.needs import read_needs
+from webhook.core.workloads.podsets import exclusive_key
+from webhook.core.workloads.request import Workload
+from webhook.core.workloads.wish import Wish, read_wish
+
+
+def seat(workload: Workload, pod: Json, policy: Policy | None, snapshot: Snapshot, decision: Decision) -> Json:
+    text, spec = get(pod, (*ANNOTATIONS, names.WISH)), pod.get("spec") or EMPTY
+    gates = [str(gate.get("name")) for gate in spec.get("schedulingGates") or ()]
+    if not (text and snapshot.inventory) or spec.get("nodeName") or any(each.startswith(names.KUEUE) for each in gates):
+        return pod
+    wish = read_wish(text)
+    exclusive = exclusive_key(get(pod, ANNOTATIONS) or EMPTY)
+    if wish.part_of(wish.first).shares_pool:
+        pod = pods.without_pool_exclusivity(pod)
+    wish = _as_created(wish, pod, workload.namespace, exclusive)
+    if policy and policy.action == "Enforce":
+        wish = _under(policy.rules, wish)
+    # A copy's uid is not the one that it will get.
+    new = updated(pod, ("metadata",), {"uid": None})
+    member = replace(member_of(workload.namespace, new, wish, Seat(), workload.now), held=bool(gates))
+    arrival = arrive(member, snapshot, workload.now, every_choice=workload.purpose == "explain")
+
+    decision.used_room = True
+    decision.changes, decision.summary = list(arrival.changes), arrival.pin.words
+    decision.relies_on, decision.is_early = arrival.gang, arrival.is_early
+    if isinstance(arrival.outcome, Booked):
+        decision.wins = [rank_label(arrival.outcome.rank)]
+    else:
+        decision.wins = ["joined" if arrival.pin.seat.booking else "waiting"]
+    if arrival.outcome:
+        decision.verdicts = [each for each in decision.verdicts if each.status != "listed"]
+        decision.verdicts += words.verdicts(workload.kind.name, arrival.outcome)
+    if member.is_lone and not arrival.changes:
+        # It waits for its first choice like any other pod.
+        return updated(updated(pod, ANNOTATIONS, {names.WISH: None}), LABELS, {names.ROUTED_LABEL: None})
+    return pods.with_pin(pod, member, arrival.pin, arrival.gang)
+
+
+def rank_label(rank: int) -> str:
+    return str(rank) if rank <= 4 else "5+"
+
+
+def _as_created(wish: Wish, pod: Json, namespace: str, exclusive: str) -> Wish:
+    """The API server and other webhooks have added to the template: limits, overhead, sidecars, tolerations."""
+    spec, written = pod.get("spec") or EMPTY, wish.needs[wish.me]
+    selector = spec.get("nodeSelector") or EMPTY
+    lists = wish.part_of(wish.first).choices.lists
+    ours = (*lists, *([exclusive] if exclusive not in written.selector else ()))
+    now = with_spot_toleration(read_needs(spec, namespace, written.resource, written.load.chips, ours), lists)
+    needs = replace(
+        now,
+        terms=written.terms,
+        required=written.required,
+        barred=written.barred,
+        runtime_class="",
+        near=tuple(term for term in now.near if term.key != exclusive),
+        apart=tuple(term for term in now.apart if term.key != exclusive),
+    )
+    wish = replace(wish, needs=(*wish.needs[: wish.me], needs, *wish.needs[wish.me + 1 :]))
+    if not wish.queued:
+        return wish
+    flavor: Place = {key: (str(selector[key]),) for key in lists if key in selector}
+    return replace(wish, parts=tuple(replace(part, choices=part.choices.narrowed(flavor)) for part in wish.parts))
+
+
+def _under(rules: Rules, wish: Wish) -> Wish:
+    """The policy may have been tightened since the template was routed."""
+    parts = []
+    for part in wish.parts:
+        choices, _ = allowed_choices(part.choices, rules, wish.needs[part.crew[0][0]].resource, part.slices)
+        parts.append(replace(part, choices=choices))
+    barred = {names.NODE_POOL: rules.exclude_node_pools} if rules.exclude_node_pools else {}
+    needs = (
+        replace(each, required={**each.required, **rules.required_node_labels}, barred=each.barred | barred)
+        for each in wish.needs
+    )
+    return replace(wish, parts=tuple(parts), needs=tuple(needs))

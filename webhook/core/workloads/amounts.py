@@ -1,0 +1,113 @@
+"""What a pod takes of a node, added up as the scheduler does."""
+
+import re
+from functools import lru_cache
+
+from msgspec import Struct
+
+from webhook.core.providers.gke import hardware
+from webhook.core.tree import EMPTY, Json, get
+
+UNREADABLE = -1
+_QUANTITY = re.compile(r"\+?([0-9]{0,19})(?:\.([0-9]{0,9}))?(?:(m|k|Ki|[MGTP]i?)|[eE]\+?([0-9]{1,2}))?")
+_THOUSANDTHS: dict[str, int] = {
+    "": 1000,
+    "m": 1,
+    **{unit: 1000 * 1000**power for power, unit in enumerate("kMGTP", 1)},
+    **{f"{unit}i": 1000 * 1024**power for power, unit in enumerate("KMGTP", 1)},
+}
+_MOST = 2**62  # What the stored formats can hold.
+_MOST_CHIPS = 2**40
+
+
+class Load(Struct, frozen=True, array_like=True, gc=False):
+    """CPU and memory are in thousandths of a core and of a byte."""
+
+    chips: int = 0
+    cpu: int = 0
+    memory: int = 0
+    exclusive: int = 0  # 1 for a pod that keeps other jobs out of its whole node pool.
+
+    def plus(self, other: "Load", times: int = 1) -> "Load":
+        return Load(
+            self.chips + times * other.chips,
+            self.cpu + times * other.cpu,
+            self.memory + times * other.memory,
+            self.exclusive + times * other.exclusive,
+        )
+
+
+NO_LOAD = Load()
+
+
+@lru_cache(maxsize=4096)
+def thousandths(text: str) -> int:
+    """A Kubernetes quantity, rounded up, or UNREADABLE."""
+    match = _QUANTITY.fullmatch(text)
+    if not match or not (match[1] or match[2]):
+        return UNREADABLE
+    fraction = match[2] or ""
+    scaled = int(match[1] + fraction) * _THOUSANDTHS[match[3] or ""] * 10 ** int(match[4] or 0)
+    return int(min(_MOST, -(-scaled // 10 ** len(fraction))))
+
+
+def quantity(value: object) -> int:
+    """A whole number of chips, however it is spelt, or UNREADABLE."""
+    whole, rest = (value, 0) if type(value) is int else divmod(thousandths(str(value)[:64]), 1000)
+    return whole if not rest and 0 <= whole < _MOST_CHIPS else UNREADABLE
+
+
+def pod_chips(spec: Json) -> tuple[str, int]:
+    """A pod's accelerator resource and count."""
+    containers = _containers(spec)
+    for resource in hardware.RESOURCES:
+        counts = [
+            (quantity(value), stays)
+            for requests, limits, stays in containers
+            if (value := limits.get(resource, requests.get(resource))) is not None
+        ]
+        if counts and (total := UNREADABLE if min(counts)[0] == UNREADABLE else _peak(counts)):
+            return resource, total
+    return "", 0
+
+
+def pod_load(spec: Json, chips: int) -> Load:
+    containers = _containers(spec)
+    return Load(max(0, chips), _requested(spec, containers, "cpu"), _requested(spec, containers, "memory"))
+
+
+def overhead_load(overhead: Json) -> Load:
+    return Load(0, _amount(overhead.get("cpu")), _amount(overhead.get("memory")))
+
+
+def _containers(spec: Json) -> list[tuple[Json, Json, bool]]:
+    """Each one's requests and limits, and whether it holds them for the pod's life, as a sidecar does."""
+    return [
+        (
+            resources.get("requests") or EMPTY,
+            resources.get("limits") or EMPTY,
+            field == "containers" or container.get("restartPolicy") == "Always",
+        )
+        for field in ("initContainers", "containers")
+        for container in spec.get(field) or ()
+        if (resources := container.get("resources"))
+    ]
+
+
+def _requested(spec: Json, containers: list[tuple[Json, Json, bool]], resource: str) -> int:
+    # A limit with no request becomes the request when the pod is created.
+    each = [(_amount(requests.get(resource, limits.get(resource))), stays) for requests, limits, stays in containers]
+    whole = _amount(get(spec, ("resources", "requests", resource))) or _peak(each)
+    return min(_MOST, whole + _amount(get(spec, ("overhead", resource))))
+
+
+def _amount(value: object) -> int:
+    return 0 if value is None else max(0, thousandths(str(value)[:64]))
+
+
+def _peak(amounts: list[tuple[int, bool]]) -> int:
+    running = peak = 0
+    for amount, stays in amounts:
+        peak = max(peak, running + amount)
+        running += amount * stays
+    return peak
