@@ -22,9 +22,10 @@ QUEUED = {names.QUEUE: "tpu"}
 
 
 def decide(obj, store=None, policy=None, *, old=None, warden=False, **request):
-    snapshot = store.snapshot() if store else Snapshot(warden=warden)
+    """As the commands do: with a Store, each workload finds the room that those before it left."""
+    snapshot = store.snapshot() if isinstance(store, Store) else store or Snapshot(warden=warden)
     decision = evaluate(read_workload(kind_of(obj), obj, old, namespace="ns", **request), policy, snapshot)
-    for change in (*decision.changes, *decision.foreseen):
+    for change in (*decision.changes, *decision.foreseen) if isinstance(store, Store) else ():
         store.set_booking(change.key, change.booking)
     return decision
 
@@ -46,11 +47,11 @@ def denial(obj, *args, **kwargs):
     return "\n".join(decision.faults)
 
 
-def feed(store, *objects, deleted=False):
+def feed(store, *objects, deleted=False, now=0.0):
     for obj in objects:
         (source,) = (each for each in SOURCES if each.kind == obj["kind"])
         fields = msgspec.convert(obj, source.fields)
-        store.set(source, key_of(fields), None if deleted else fields)
+        store.set(source, key_of(fields), None if deleted else fields, now)
     return store
 
 
@@ -119,7 +120,8 @@ def requiring(*terms):
 
 def owned_by(parent):
     reference = {"apiVersion": parent["apiVersion"], "kind": parent["kind"], "name": parent["metadata"]["name"]}
-    return [{**reference, "uid": "00000000-0000-0000-0000-000000000001", "controller": True}]
+    uid = parent["metadata"].get("uid", "00000000-0000-0000-0000-000000000001")
+    return [{**reference, "uid": uid, "controller": True}]
 
 
 def job_from(jobset, index=0):
