@@ -3,7 +3,7 @@ SHELL := bash
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test e2e lint bench replay fuzz manifests kind
+.PHONY: demo test e2e lint bench replay chaos fuzz manifests kind
 
 demo: .venv/.sandbox
 	@$(BIN)/python -m sandbox.demo
@@ -25,6 +25,9 @@ bench: .venv/.dev
 
 replay: .venv/.dev
 	$(BIN)/python -m bench.replay $(ARGS)
+
+chaos: .venv/.dev
+	$(BIN)/python -m bench.chaos $(ARGS)
 
 fuzz: .venv/.dev
 	$(BIN)/pip install --quiet --constraint constraints.txt atheris

@@ -1,7 +1,6 @@
 """Bursts, callers that stall, and a long run."""
 
 import contextlib
-import json
 import socket
 import ssl
 import struct
@@ -17,7 +16,8 @@ from bench.equivalence import Unsound
 from bench.report import Row, Table, at_most, duration
 from bench.rig import Load, Rig, Server
 from sandbox.webhook import INSTALL
-from webhook.cluster.claims import CLAIMS
+from webhook.core import names
+from webhook.core.inventory.ledger import read_ledger
 
 _STALLED = 200  # Of each of three kinds, which stays under the usual limit of 1,024 open files.
 _HEAD = b"POST /mutate HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\nContent-Length: 5000\r\n\r\n"
@@ -31,11 +31,12 @@ def burst(rig: Rig) -> Table:
     creates = {
         "Pods": workloads.pod(),
         "JobSets": workloads.head_and_workers(),
-        "gangs, each claiming a slice": workloads.gang("2x4|4x4|4x8", 2),
     }
     rows = []
     nodes = 60 * callers  # A hundred nodes have room for two gangs.
     with rig.standin(nodes) as standin, rig.toporoute(standin) as server:
+        stored = rig.admit(server, workloads.numbered(workloads.gang("2x4|4x4|4x8", 2), 1))
+        creates["first pods of gangs, each booking a slice"] = workloads.first_pod(stored)
         for name, workload in creates.items():
             flags = {"connections": callers, "count": callers, "fresh": True, "timeout": f"{timeout}s"}
             run = rig.load(server, [workloads.review(workload)], timeout, expect='"patch"', may_fail=True, **flags)
@@ -44,11 +45,12 @@ def burst(rig: Rig) -> Table:
             met = not failed and run.slowest < timeout / 5
             rows.append(Row(f"{callers} {name}", figure, f"{timeout} s", run.slowest / timeout, "under 0.2x", met))
         leases = rig.http.request("GET", f"{standin.url}/apis/coordination.k8s.io/v1/leases").json()["items"]
-    placed = len({claim["gang"] for lease in leases for claim in json.loads(lease["metadata"]["annotations"][CLAIMS])})
-    rows.append(Row("those gangs with a claim in a Lease", f"{placed}", "", None, "all", placed == callers))
+    texts = (lease["metadata"].get("annotations", {}).get(names.LEDGER, "") for lease in leases)
+    placed = sum(len(read_ledger(text).bookings) for text in texts)
+    rows.append(Row("those gangs with a booking in the ledger", f"{placed}", "", None, "all", placed == callers))
     note = (
         f"One burst each, handshakes included, against a server that has just started on {nodes:,} nodes. "
-        "The Leases go to the stand-in for the API server, which shares the load generator's core."
+        "The ledger goes to the stand-in for the API server, which shares the load generator's core."
     )
     return Table("A burst on fresh connections", "Timeout", rows, note)
 

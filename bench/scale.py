@@ -17,7 +17,7 @@ from webhook.cluster.api import Api
 from webhook.cluster.live import read_cluster
 from webhook.core import names
 from webhook.core.evaluate import evaluate
-from webhook.core.workloads.kinds import JOB
+from webhook.core.workloads.kinds import JOB, POD
 from webhook.core.workloads.request import read_workload
 
 # Each gang, and the topology of the pool that the fleet has room for it in.
@@ -40,7 +40,7 @@ def placement(rig: Rig) -> Table:
             rows += _over_https(rig, (among_many, among_few), rounds)
     note = (
         f"{nodes:,} nodes and {Fleet(nodes).pod_count:,} pods, 95% full, listed by a stand-in for the API server. "
-        "Medians of interleaved calls, one at a time. The HTTPS calls are dry runs, which claim nothing."
+        "Each call is the first pod of a Job. Medians of interleaved calls, one at a time. The HTTPS calls are dry runs, which book nothing."
     )
     return Table(f"Placing a gang among {nodes:,} nodes", f"Among {BLOCK_NODES} nodes", rows, note)
 
@@ -97,8 +97,8 @@ def churn(rig: Rig) -> Table:
     return Table(f"{_EVENTS_A_SECOND:,} pod events a second", "Quiet", rows, note)
 
 
-def require_place(job: Object, topology: str | None) -> None:
-    pool = job["spec"]["template"]["spec"]["nodeSelector"].get(names.NODE_POOL)
+def require_place(pod: Object, topology: str | None) -> None:
+    pool = pod["spec"]["nodeSelector"].get(names.NODE_POOL)
     if (pool and pool.split("-")[1]) != topology:
         raise Unsound(f"wanted a pool of topology {topology}, got {pool}")
 
@@ -109,14 +109,18 @@ def _through_evaluate(rig: Rig, standins: tuple[Server, Server], calls: int) -> 
     rows = []
     for name, (gang, topology) in GANGS.items():
         times: tuple[list[float], list[float]] = ([], [])
+        job = workloads.numbered(gang, 0)
+        stored = jsonpatch.apply_patch(
+            job, evaluate(read_workload(JOB, job, namespace="default"), None, snapshots[0]).patch
+        )
         for number in range(calls):
-            job = workloads.numbered(gang, number)
+            pod = workloads.numbered(workloads.first_pod(stored), number)
             for cluster, taken in zip(snapshots, times, strict=True):
-                workload = read_workload(JOB, job, namespace="default")
+                workload = read_workload(POD, pod, namespace="default", now=time.time())
                 began = time.perf_counter()
                 decision = evaluate(workload, None, cluster)
                 taken.append(time.perf_counter() - began)
-                require_place(jsonpatch.apply_patch(job, decision.patch), topology)
+                require_place(jsonpatch.apply_patch(pod, decision.patch), topology)
         rows.append(at_most(f"{name}: `evaluate`", median(times[0]), median(times[1]), 2))
     return rows
 
@@ -124,10 +128,11 @@ def _through_evaluate(rig: Rig, standins: tuple[Server, Server], calls: int) -> 
 def _over_https(rig: Rig, servers: tuple[Server, Server], rounds: int) -> list[Row]:
     rows, firsts = [], []
     for name, (gang, topology) in GANGS.items():
-        bodies = [workloads.review(gang, dry_run=True)]
+        pod = workloads.first_pod(rig.admit(servers[1], workloads.numbered(gang, 1)))
+        bodies = [workloads.review(pod, dry_run=True)]
         firsts.append([rig.load(server, bodies, 10, connections=1, count=1).slowest for server in servers])
         for server in servers:
-            require_place(rig.admit(server, workloads.numbered(gang, 1), dry_run=True), topology)
+            require_place(rig.admit(server, workloads.numbered(pod, 1), dry_run=True), topology)
         runs = [[rig.load(server, bodies, 0.3, connections=1).p50 for server in servers] for _ in range(rounds)]
         many, few = map(median, zip(*runs, strict=True))
         rows.append(at_most(f"{name}: HTTPS", many, few, 2))

@@ -96,6 +96,8 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if self.path == "/churn":
             self._send(200, compact(self.server.churn(body["rate"], body["seconds"])))
+        elif self.path.endswith("/events"):
+            self._send(201, b"{}")
         elif self.command == "DELETE":
             self._swap(self.path.rpartition("/")[2], body["preconditions"]["resourceVersion"], None)
         else:

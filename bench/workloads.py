@@ -86,6 +86,14 @@ def gang(listed: str, hosts: int, selector: Mapping[str, str] | None = None) -> 
     }
 
 
+def first_pod(stored_job: Object) -> Object:
+    """As the Job controller makes it. Each request's Job has another uid, and so is another gang."""
+    template = stored_job["spec"]["template"]
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": "gang", "uid": f"job-{SERIAL}", "controller": True}
+    metadata = _metadata("pod", template["metadata"]["annotations"]) | {"ownerReferences": [owner]}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}
+
+
 def review(workload: Object, *, dry_run: bool = False) -> bytes:
     group, _, version = workload["apiVersion"].rpartition("/")
     kind = {"group": group, "version": version, "kind": workload["kind"]}

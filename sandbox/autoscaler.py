@@ -108,7 +108,9 @@ class Autoscaler:
             self._declined.add(metadata["uid"])
             about = {"apiVersion": "v1", "kind": "Pod", **{key: metadata[key] for key in ("name", "namespace", "uid")}}
             event = {"apiVersion": "v1", "kind": "Event", "involvedObject": about, "reason": "NotTriggerScaleUp"}
-            self._cluster.create(event | {"metadata": {"generateName": "declined-", "namespace": metadata["namespace"]}})
+            self._cluster.create(
+                event | {"metadata": {"generateName": "declined-", "namespace": metadata["namespace"]}}
+            )
 
 
 def _comes_after_boot(key: str) -> bool:

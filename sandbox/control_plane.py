@@ -122,7 +122,9 @@ class Cluster(Client):
         """With the taint that the node lifecycle controller would give."""
         key = "node.kubernetes.io/not-ready"
         taints = [each for each in self.get("Node", node)["spec"].get("taints", []) if each["key"] != key]
-        self.patch("Node", node, {"spec": {"taints": taints + ([] if ready else [{"key": key, "effect": "NoSchedule"}])}})
+        self.patch(
+            "Node", node, {"spec": {"taints": taints + ([] if ready else [{"key": key, "effect": "NoSchedule"}])}}
+        )
         self.patch("Node", node, {"status": {"conditions": [{"type": "Ready", "status": str(ready)}]}}, None, "status")
 
     def evict(self, pod: Object) -> None:

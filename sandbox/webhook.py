@@ -21,7 +21,8 @@ from sandbox.control_plane import Cluster
 from sandbox.processes import Process, free_port
 from sandbox.waiting import wait_for
 
-INSTALL = Path(__file__).parents[1] / "manifests" / "install.yaml"
+ROOT = Path(__file__).parents[1]
+INSTALL = ROOT / "manifests" / "install.yaml"
 NAMESPACE = "toporoute-system"
 SECRET = "toporoute-certificate"
 CONFIGURATION = "routing.toporoute.dev"
@@ -54,7 +55,7 @@ class Replica:
         return self._process.pid
 
     def launch(self) -> None:
-        self._process = Process([*self._webhook.command, f"--port={self.port}"], self.log)
+        self._process = Process([*self._webhook.command, f"--port={self.port}"], self.log, cwd=self._webhook.source)
 
     def wait_until_ready(self) -> None:
         assert self._process, "the replica has not been started"
@@ -91,9 +92,12 @@ class Replica:
 
 
 class Webhook:
-    """`flags` follow the Deployment's own arguments, and so override them."""
+    """`flags` follow the Deployment's own arguments, and so override them. `source` is the tree to run."""
 
-    def __init__(self, cluster: Cluster, *, replicas: int = 1, flags: Sequence[str] = (), workers: int = 1) -> None:
+    def __init__(
+        self, cluster: Cluster, *, replicas: int = 1, flags: Sequence[str] = (), workers: int = 1, source: Path = ROOT
+    ) -> None:
+        self.source = source
         self._cluster = cluster
         self._flags = ["--host=127.0.0.1", "--shutdown-delay=1", f"--workers={workers}", *flags]
         self._directory = Path(tempfile.mkdtemp(prefix="webhook-", dir=cluster.directory))
@@ -133,7 +137,7 @@ class Webhook:
         return "".join(replica.get("/metrics").data.decode() for replica in self.replicas if replica.in_service)
 
     def _install(self) -> None:
-        for obj in yaml.safe_load_all(INSTALL.read_text()):
+        for obj in yaml.safe_load_all((self.source / INSTALL.relative_to(ROOT)).read_text()):
             if obj["kind"] == "Deployment":
                 obj["spec"]["replicas"] = 0
                 arguments = obj["spec"]["template"]["spec"]["containers"][0]["args"]

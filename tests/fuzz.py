@@ -25,8 +25,8 @@ NODES = tpu_pool("a", "2x4") + tpu_pool("b", "4x4") + tpu_pool("s", "2x2", hosts
 SNAPSHOTS = [
     Snapshot(),
     Snapshot(warden=True),
-    cluster_of(NODES, busy=["a-0"], rescue=True).snapshot(),
-    cluster_of(NODES, busy=["a-0", "b-0", "b-2"], warden=True, rescue=True).snapshot(),
+    cluster_of(NODES, busy=["a-0"]).snapshot(),
+    cluster_of(NODES, busy=["a-0", "b-0", "b-2"], warden=True).snapshot(),
 ]
 DEFAULTS = {"topology": "*", "nodeConstraints": "spot=true|~"}
 RULES = {"maxOversize": 4, "maxChips": 64, "excludeNodePools": ["a"], "requiredNodeLabels": {"zone": ["a", "b"]}}
@@ -57,7 +57,11 @@ WRITTEN = [
     leader_worker_set("l", pod_spec("2x4"), 2, LIST),
 ]
 ROUTED = [admit(each) for each in WRITTEN]
+# Pods that carry a wish, and those that have been seated by it.
+WISHING = [pod_from(admit(each, SNAPSHOTS[3])) for each in WRITTEN if each["kind"] == "Job"]
 SEEDS = [
+    *WISHING,
+    *(admit(each, SNAPSHOTS[2]) for each in WISHING),
     *WRITTEN,
     *ROUTED,
     *(job_from(each) for each in ROUTED if each["kind"] == "JobSet" and "name" in each["spec"]["replicatedJobs"][0]),

@@ -46,7 +46,9 @@ def settle(cluster):
 
 
 def ledger(cluster):
-    leases = [each for each in cluster.list("Lease", "toporoute-system") if each["metadata"]["name"] == "toporoute-ledger"]
+    leases = [
+        each for each in cluster.list("Lease", "toporoute-system") if each["metadata"]["name"] == "toporoute-ledger"
+    ]
     return read_ledger(leases[0]["metadata"]["annotations"][names.LEDGER] if leases else "")
 
 

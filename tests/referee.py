@@ -12,7 +12,9 @@ class Referee:
 
     def __init__(self, cluster, namespace):
         self._events = cluster.watch("Pod", namespace)
-        self._slice_of = {each["metadata"]["name"]: each["metadata"]["labels"].get(SUB_SLICE) for each in cluster.list("Node")}
+        self._slice_of = {
+            each["metadata"]["name"]: each["metadata"]["labels"].get(SUB_SLICE) for each in cluster.list("Node")
+        }
         self._bound = defaultdict(dict)
         self._watching = True
         self.split = []

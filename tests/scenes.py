@@ -41,7 +41,9 @@ def hosts_in(shape):
 
 def with_retries(workload):
     """With Kubernetes' own limit of 6, where the builders allow no failure. Evictions are retried at once."""
-    spec = workload["spec"]["replicatedJobs"][-1]["template"]["spec"] if workload["kind"] == "JobSet" else workload["spec"]
+    spec = (
+        workload["spec"]["replicatedJobs"][-1]["template"]["spec"] if workload["kind"] == "JobSet" else workload["spec"]
+    )
     spec.pop("backoffLimit", None)
     return workload
 
@@ -92,7 +94,10 @@ class Scene:
                 with contextlib.suppress(Refused):
                     self.cluster.evict(pod)
 
-    def submit(self, workload, run=None, stop=None, namespace=None):
+    def submit(self, workload, **details):
+        return self.cluster.create(self.labelled(workload, **details))
+
+    def labelled(self, workload, run=None, stop=None, namespace=None):
         workload = copy.deepcopy(workload)
         workload["metadata"]["namespace"] = namespace or self.namespace
         times = {key: str(value) for key, value in ((RUN_SECONDS, run), (STOP_SECONDS, stop)) if value}
@@ -100,7 +105,7 @@ class Scene:
             metadata = template.setdefault("metadata", {})
             metadata["labels"] = metadata.get("labels", {}) | {SCENE: workload["metadata"]["name"]}
             metadata["annotations"] = metadata.get("annotations", {}) | times
-        return self.cluster.create(workload)
+        return workload
 
     def pods(self, name):
         return [pod for pod in self.cluster.list("Pod", None, f"{SCENE}={name}") if is_live(pod)]
@@ -117,7 +122,9 @@ class Scene:
         try:
             wait_for(lambda: self.where(name, label) == sorted(expected), f"{name} to be in {expected}", timeout)
         except TimeoutError as error:
-            raise AssertionError(f"{name} is in {self.where(name, label)}, not {expected}: {self.lines(name)}") from error
+            raise AssertionError(
+                f"{name} is in {self.where(name, label)}, not {expected}: {self.lines(name)}"
+            ) from error
 
     def waits(self, name, pods, seconds=1.0):
         """Its pods exist, and none is bound for a while."""
@@ -135,7 +142,9 @@ class Scene:
 
     def events(self, reason, namespace=None):
         found = self.cluster.list("Event", namespace or self.namespace)
-        return [each for each in found if each.get("reason") == reason and each["source"].get("component") == "toporoute"]
+        return [
+            each for each in found if each.get("reason") == reason and each["source"].get("component") == "toporoute"
+        ]
 
     def failures(self):
         """All that has been counted against a backoffLimit or maxRestarts."""
@@ -149,6 +158,4 @@ class Scene:
         )
 
     def _named(self, nodes_or_pools):
-        return [
-            node for node, labels in self._labels.items() if {node, labels[names.NODE_POOL]} & set(nodes_or_pools)
-        ]
+        return [node for node, labels in self._labels.items() if {node, labels[names.NODE_POOL]} & set(nodes_or_pools)]

@@ -34,7 +34,9 @@ def suits(pod, node):
 
     def holds(each):
         value = labels.get(each["key"])
-        return (value in each["values"] if "values" in each else value is not None) == (each["operator"] in ("In", "Exists"))
+        return (value in each["values"] if "values" in each else value is not None) == (
+            each["operator"] in ("In", "Exists")
+        )
 
     terms = get(pod, ("spec", "affinity", *NODE_TERMS)) or [{"matchExpressions": []}]
     selected = (pod["spec"].get("nodeSelector") or {}).items() <= labels.items()
@@ -169,7 +171,9 @@ class World:
             selector |= spec["nodeSelector"]
             del pod["spec"]["schedulingGates"]
             if "affinity" in spec:
-                pod["spec"].setdefault("affinity", {}).setdefault("nodeAffinity", {}).update(spec["affinity"]["nodeAffinity"])
+                pod["spec"].setdefault("affinity", {}).setdefault("nodeAffinity", {}).update(
+                    spec["affinity"]["nodeAffinity"]
+                )
         self._store(pod)
 
     def _store(self, pod):

@@ -7,7 +7,9 @@ import sys
 import threading
 import time
 from collections import deque
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -69,16 +71,7 @@ class Lane:
                     if pod["metadata"]["name"].startswith(f"{load}-{seed}-"):
                         referee.observe(change, pod, (at - began) * pace.speed)
                 referee.advance(now)
-                for name, jobset in list(present.items()):
-                    run = referee.runs[name]
-                    if run.state not in ("waiting", "running"):
-                        del present[name]
-                        calls.append(pool.submit(self._cluster.delete, "JobSet", name, self._namespace))
-                    elif names.EXCLUSIVE in jobset["metadata"]["annotations"]:
-                        for child in run.partial_since:
-                            if len(run.bound[child]) == 1 and now > woken.get(child, 0):
-                                woken[child] = now + _WAKE_SECONDS * pace.speed
-                                calls.append(pool.submit(self._wake, child))
+                calls += map(pool.submit, self._chores(referee, present, woken, now))
                 time.sleep(_TICK_SECONDS)
         for call in calls:
             call.result()
@@ -90,6 +83,20 @@ class Lane:
         ]
         share = (busy - busy_before) / (total - total_before)
         return Result(self._orders.strategy, load, seed, pace, machine(), share, outcomes)
+
+    def _chores(
+        self, referee: Referee, present: dict[str, Object], woken: dict[str, float], now: float
+    ) -> Iterator[Callable[[], object]]:
+        for name, jobset in list(present.items()):
+            run = referee.runs[name]
+            if run.state not in ("waiting", "running"):
+                del present[name]
+                yield partial(self._cluster.delete, "JobSet", name, self._namespace)
+            elif names.EXCLUSIVE in jobset["metadata"]["annotations"]:
+                for child in run.partial_since:
+                    if len(run.bound[child]) == 1 and now > woken.get(child, 0):
+                        woken[child] = now + _WAKE_SECONDS * self._orders.pace.speed
+                        yield partial(self._wake, child)
 
     def clear(self) -> None:
         served = {resource.kind for resource in self._cluster.discover()}

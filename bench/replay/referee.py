@@ -11,7 +11,7 @@ from webhook.core.names import DECISION
 
 State = Literal["waiting", "running", "done", "split", "stuck"]
 BROKEN = ("split", "stuck")
-# A slice that is partly bound for this long is stuck. JAX gives up on its peers after five minutes.
+# A job that holds only some of its hosts for this long is stuck. JAX gives up on its peers after five minutes.
 STUCK_AFTER = 5 * 60
 
 JOBSET_NAME = "jobset.sigs.k8s.io/jobset-name"
@@ -28,6 +28,7 @@ class Run:
     # For each of its Jobs, which is one slice: each bound pod's node, and since when only some have been bound.
     bound: dict[str, dict[str, str]] = field(default_factory=dict)
     partial_since: dict[str, float] = field(default_factory=dict)
+    holds_since: float | None = None  # Since when it has held chips without running.
 
     def evidence(self) -> list[str]:
         if self.state not in BROKEN:
@@ -64,6 +65,8 @@ class Referee:
             run.partial_since.setdefault(name, now)
         else:
             run.partial_since.pop(name, None)
+        holds = any(run.bound.values()) and sum(map(len, run.bound.values())) < run.job.hosts * run.job.slices
+        run.holds_since = (now if run.holds_since is None else run.holds_since) if holds else None
         if run.state == "waiting":
             if len({self._slice_of(each, run.job) for each in pods.values()}) > 1:
                 run.state = "split"
@@ -74,7 +77,7 @@ class Referee:
         for run in self.runs.values():
             if run.state == "running" and run.start is not None and now >= run.start + run.job.run:
                 run.state = "done"
-            elif run.state == "waiting" and any(now - since > STUCK_AFTER for since in run.partial_since.values()):
+            elif run.state == "waiting" and run.holds_since is not None and now - run.holds_since > STUCK_AFTER:
                 run.state = "stuck"
 
     def _slice_of(self, node: str, job: Job) -> str:

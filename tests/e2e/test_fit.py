@@ -22,10 +22,20 @@ def requesting(spec, **requests):
 
 def test_a_gang_runs_in_the_zone_of_its_volume(scene):
     name, namespace = scene.namespace, scene.namespace
-    zone = {"required": {"nodeSelectorTerms": [{"matchExpressions": [{"key": names.ZONE, "operator": "In", "values": ["z2"]}]}]}}
+    zone = {
+        "required": {
+            "nodeSelectorTerms": [{"matchExpressions": [{"key": names.ZONE, "operator": "In", "values": ["z2"]}]}]
+        }
+    }
     shared = {"accessModes": ["ReadOnlyMany"], "storageClassName": ""}
-    volume = {"capacity": {"storage": "1Gi"}, "csi": {"driver": "example.com", "volumeHandle": "w"}, "nodeAffinity": zone}
-    scene.cluster.create({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": shared | volume})
+    volume = {
+        "capacity": {"storage": "1Gi"},
+        "csi": {"driver": "example.com", "volumeHandle": "w"},
+        "nodeAffinity": zone,
+    }
+    scene.cluster.create(
+        {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": shared | volume}
+    )
     metadata = {"name": "weights", "namespace": namespace, "annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
     claim = shared | {"volumeName": name, "resources": {"requests": {"storage": "1Gi"}}}
     scene.cluster.create({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": claim})
@@ -61,7 +71,9 @@ def test_a_gang_that_has_one_pod_left_keeps_nobody_from_an_idle_pool(scene):
 
 def test_the_spot_taint_is_tolerated_and_any_other_is_named(scene):
     def pool(name, key):
-        return tpu_pool(name, "2x4", labels={SPOT: "true"}, taints=[{"key": key, "value": "true", "effect": "NoSchedule"}])
+        return tpu_pool(
+            name, "2x4", labels={SPOT: "true"}, taints=[{"key": key, "value": "true", "effect": "NoSchedule"}]
+        )
 
     scene.nodes(pool("repair", "repair"), tpu_pool("od", "2x4"))
     scene.submit(job("first", pod_spec("2x4"), 2, SPOT_FIRST))

@@ -1,7 +1,6 @@
 """Under the real JobSet controller."""
 
 import json
-import time
 
 import pytest
 
@@ -14,8 +13,6 @@ from webhook.core import names
 
 pytestmark = pytest.mark.usefixtures("jobset_controller", "webhook")
 LIST = ask(topology="2x4|4x4|4x8")
-# Twice the fixture's --rescue-after.
-RESCUE_WINDOW = 6
 
 
 def two_host(name, namespace, annotations=LIST, **more):
@@ -24,10 +21,6 @@ def two_host(name, namespace, annotations=LIST, **more):
 
 def pools(cluster, namespace, gangs=1, **where):
     return sorted(landed(cluster, namespace, gangs, label=names.NODE_POOL, **where).values())
-
-
-def rescues(cluster, namespace):
-    return [event for event in cluster.list("Event", namespace) if event.get("reason") == "Rescued"]
 
 
 def test_an_annotation_on_the_jobset_alone_reaches_its_pods(cluster, namespace, under_warden):
@@ -75,17 +68,15 @@ def test_eight_slices_fill_room_for_exactly_eight(cluster, namespace, under_ward
     for index in range(1 if together else 8):
         cluster.create(two_host(f"j{index}", namespace, replicas=8 if together else 1))
     assert len(set(landed(cluster, namespace, 8).values())) == 8
-    assert rescues(cluster, namespace) == []
 
 
-def test_exclusive_placement_gets_a_pool_for_each_slice(cluster, namespace, under_warden):
+def test_exclusive_placement_gets_a_sub_slice_for_each_slice(cluster, namespace, under_warden):
     nodes = tpu_pool("a", "2x4") + tpu_pool("b1", "4x4") + tpu_pool("b2", "4x4") + tpu_pool("c", "4x8")
     cluster.add_nodes(nodes)
     fill(cluster, namespace, nodes[2:3])
     settle(cluster)
     cluster.create(two_host("j", namespace, LIST | {names.EXCLUSIVE: names.NODE_POOL}, replicas=3))
-    landed(cluster, namespace, 3)
-    assert pools(cluster, namespace, 3) == ["a", "b2", "c"]
+    assert sorted(landed(cluster, namespace, 3).values()) == ["b1-2x4-1", "b2-2x4-0", "b2-2x4-1"]
 
 
 def test_a_jobset_whose_pool_vanishes_restarts_in_its_next_choice(cluster, namespace, under_warden):
@@ -110,47 +101,3 @@ def test_a_waiting_jobset_starts_when_any_listed_choice_frees(cluster, namespace
         cluster.finish(filler)
     assert pools(cluster, namespace) == ["c"]
     assert cluster.get("JobSet", "j", namespace)["status"].get("restarts", 0) == 0
-    if under_warden:
-        (event,) = rescues(cluster, namespace)
-        assert (event["involvedObject"]["name"], "chose 4x8 in c" in event["message"]) == ("j", True)
-
-
-def test_one_free_slice_rescues_one_job_once(cluster, namespace):
-    nodes = tpu_pool("a", "2x4")
-    cluster.add_nodes(nodes)
-    (filler,) = fill(cluster, namespace, nodes[:1])
-    settle(cluster)
-    for name in "xyz":
-        cluster.create(two_host(name, namespace))
-    wait_for(lambda: sum(map(len, places(cluster, namespace).values())) == 6, "the pods to be waiting")
-    cluster.finish(filler)
-    landed(cluster, namespace, 1)
-    time.sleep(RESCUE_WINDOW)
-    assert len(rescues(cluster, namespace)) == 1
-
-
-def test_rescue_spares_a_started_job_a_suspended_one_and_one_that_waits_for_something_else(cluster, namespace):
-    cluster.add_nodes(tpu_pool("a", "2x4") + tpu_pool("b", "4x4") + tpu_pool("c", "4x8"))
-    settle(cluster)
-    started = two_host("started", namespace)
-    started["spec"]["replicatedJobs"][0]["template"]["spec"]["backoffLimit"] = 100
-    cluster.create(started)
-    assert pools(cluster, namespace) == ["a"]
-    paused = two_host("paused", namespace)
-    paused["spec"]["suspend"] = True
-    cluster.create(paused)
-    hungry = two_host("hungry", namespace)
-    template_of(hungry)["spec"]["containers"][0]["resources"]["limits"]["cpu"] = "100000"
-    cluster.create(hungry)
-
-    def jobs():
-        return {job["metadata"]["uid"] for job in cluster.list("Job", namespace)}
-
-    before = wait_for(lambda: len(jobs()) == 3 and jobs(), "the Jobs")
-    for node in ("a-0", "a-1"):
-        cluster.delete("Node", node)
-    time.sleep(RESCUE_WINDOW)
-    assert (jobs(), rescues(cluster, namespace)) == (before, [])
-
-    cluster.patch("JobSet", "paused", {"spec": {"suspend": False}}, namespace)
-    assert list(landed(cluster, namespace, 1)) == ["paused-workers-0"]

@@ -95,16 +95,17 @@ def test_bare_jobs_in_a_queue_fall_back(cluster, namespace, install, under_warde
     assert where == {"x": "a", "y": "b"}
 
 
-def test_rescue_leaves_kueues_jobs_alone(cluster, namespace, install):
+def test_a_job_that_kueue_admits_to_a_full_flavor_waits_for_that_flavor(cluster, namespace, install):
     nodes = tpu_pool("a", "2x4") + tpu_pool("b", "4x4")
     cluster.add_nodes(nodes)
-    fill(cluster, namespace, nodes[:2])
+    (filler,) = fill(cluster, namespace, nodes[:1])
     install(example_queue(namespace))
     cluster.create(jobset("j", pod_spec("2x4"), 2, LIST, namespace=namespace, labels=QUEUED))
     wait_for(lambda: places(cluster, namespace) == {"j-workers-0": [None, None]}, "Kueue to admit it to the full pool")
-    (before,) = cluster.list("Job", namespace)
-    time.sleep(6)  # Twice the fixture's --rescue-after.
-    assert [each["metadata"]["uid"] for each in cluster.list("Job", namespace)] == [before["metadata"]["uid"]]
+    time.sleep(2)
+    assert places(cluster, namespace) == {"j-workers-0": [None, None]}
+    cluster.finish(filler)
+    assert pools(cluster, namespace, 1) == {"j-workers-0": "a"}
 
 
 def test_sub_slices_are_placed_by_topology_aware_scheduling(cluster, namespace, install, under_warden):

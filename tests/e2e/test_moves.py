@@ -20,7 +20,9 @@ ONE_HOST = ask(topology="2x2|2x4")
 
 def surviving(workload):
     """A Job as people write one for spot nodes: a lost node is no failure."""
-    spec = workload["spec"]["replicatedJobs"][0]["template"]["spec"] if workload["kind"] == "JobSet" else workload["spec"]
+    spec = (
+        workload["spec"]["replicatedJobs"][0]["template"]["spec"] if workload["kind"] == "JobSet" else workload["spec"]
+    )
     if workload["kind"] != "LeaderWorkerSet":
         spec["podFailurePolicy"] = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
     return with_retries(workload)
@@ -48,7 +50,9 @@ def test_a_replacement_goes_back_to_its_place_and_the_rest_are_not_touched(scene
     scene.free("a")
     evicted, spared = scene.pods("j")
     scene.cluster.evict(evicted)
-    wait_for(lambda: evicted["metadata"]["uid"] not in {each["metadata"]["uid"] for each in scene.pods("j")}, "it to go")
+    wait_for(
+        lambda: evicted["metadata"]["uid"] not in {each["metadata"]["uid"] for each in scene.pods("j")}, "it to go"
+    )
     scene.runs("j", "b-2x4-0", "b-2x4-0", label=SUB_SLICE)
     assert spared["metadata"]["uid"] in {each["metadata"]["uid"] for each in scene.pods("j")}
 
@@ -73,7 +77,9 @@ def test_a_group_that_loses_a_host_moves(scene, policy, lost, fault):
     workload["spec"]["leaderWorkerTemplate"]["restartPolicy"] = policy
     scene.submit(workload, stop=1)
     scene.runs("l", *"aa")
-    (scene.drain if fault == "drained" else scene.remove)(scene.cluster.get("Pod", lost, scene.namespace)["spec"]["nodeName"])
+    (scene.drain if fault == "drained" else scene.remove)(
+        scene.cluster.get("Pod", lost, scene.namespace)["spec"]["nodeName"]
+    )
     scene.runs("l", *"bb")
 
 
@@ -101,7 +107,9 @@ def test_a_rollout_reuses_its_own_place_and_goes_back_to_a_better_one(scene):
 def test_a_group_whose_workers_wait_for_a_ready_leader_keeps_their_room(scene):
     scene.nodes(tpu_pool("a", "2x4"), tpu_pool("b", "4x4"), busy=["a-0"])
     workload = leader_worker_set("l", pod_spec("2x4"), 3, LIST | {names.LWS_EXCLUSIVE: names.NODE_POOL})
-    workload["spec"]["leaderWorkerTemplate"]["leaderTemplate"] = {"spec": pod_spec("2x4", chips=0, tolerations=[{"operator": "Exists"}])}
+    workload["spec"]["leaderWorkerTemplate"]["leaderTemplate"] = {
+        "spec": pod_spec("2x4", chips=0, tolerations=[{"operator": "Exists"}])
+    }
     workload["spec"]["startupPolicy"] = "LeaderReady"
     scene.submit(workload)
     scene.runs("l", *["b-2x4-0"] * 3, label=SUB_SLICE)
@@ -135,13 +143,26 @@ def test_the_pods_of_a_plain_job_fall_back_one_by_one_with_no_failure_counted(sc
 def test_a_ray_group_moves_whole_when_a_host_is_lost(scene):
     """This test plays KubeRay's part: it makes each missing pod again, from the RayCluster's stored template."""
     scene.nodes(tpu_pool("a", "2x4"), tpu_pool("b", "4x4"))
-    owner = scene.cluster.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "ray", "namespace": scene.namespace}})
-    reference = {"apiVersion": "v1", "kind": "ConfigMap", "name": "ray", "uid": owner["metadata"]["uid"], "controller": True}
+    owner = scene.cluster.create(
+        {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "ray", "namespace": scene.namespace}}
+    )
+    reference = {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "name": "ray",
+        "uid": owner["metadata"]["uid"],
+        "controller": True,
+    }
     labels = {"ray.io/cluster": "ray", "ray.io/worker-group-replica-name": "tpu-0", "scene": "ray"}
 
     def reconciled(expected):
         for _ in range(2 - len(scene.pods("ray"))):
-            metadata = {"generateName": "w-", "namespace": scene.namespace, "labels": labels, "ownerReferences": [reference]}
+            metadata = {
+                "generateName": "w-",
+                "namespace": scene.namespace,
+                "labels": labels,
+                "ownerReferences": [reference],
+            }
             scene.cluster.create(pod("", pod_spec("2x4"), LIST, **metadata))
         return scene.where("ray") == expected
 
@@ -173,7 +194,9 @@ def test_a_scale_down_drops_the_fallback_replicas(scene):
 
 @pytest.fixture
 def urgent(cluster):
-    cluster.apply({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 1000})
+    cluster.apply(
+        {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 1000}
+    )
     return {"priorityClassName": "urgent"}
 
 

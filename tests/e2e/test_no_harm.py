@@ -43,7 +43,9 @@ def test_a_place_that_the_scheduler_refuses_is_given_up_and_avoided(scene, under
 
     scene.nodes(tpu_pool("a", "2x4"), tpu_pool("b", "4x4"))
     holder = with_port(pod_spec(accelerator=None, chips=0, nodeName="a-1"))
-    scene.cluster.create({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "port", "namespace": scene.namespace}, "spec": holder})
+    scene.cluster.create(
+        {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "port", "namespace": scene.namespace}, "spec": holder}
+    )
     workload = slices("j")
     with_port(template_of(workload)["spec"])
     scene.submit(workload)

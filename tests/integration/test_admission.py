@@ -5,8 +5,8 @@ import pytest
 from sandbox.nodes import tpu_pool
 from sandbox.waiting import wait_for
 from sandbox.workloads import ask, deployment, job, pod, pod_spec, schemaless_crd
-from tests.live import fill, places, settle
-from tests.offline import listed, minimal, requiring, selector_of, template_of
+from tests.live import fill, landed, places, settle
+from tests.offline import listed, minimal, requiring, template_of
 from webhook.core import names
 from webhook.core.tree import put
 from webhook.core.workloads.kinds import KINDS
@@ -54,18 +54,18 @@ def test_applying_a_jobs_file_twice_works(cluster, namespace, flags, affinity):
     first = cluster.get("Job", "j", namespace)["spec"]
     cluster.kubectl("apply", *flags, "-f", "-", input=text)
     assert cluster.get("Job", "j", namespace)["spec"] == first
-    assert first["template"]["spec"]["nodeSelector"][names.NODE_POOL] == "b"
+    assert landed(cluster, namespace, 1, label=names.NODE_POOL) == {"j": "b"}
 
 
-def test_the_pods_of_a_routed_job_are_spared_the_call(cluster, namespace, webhook):
+def test_the_pods_of_a_job_that_needs_no_place_are_spared_the_call(cluster, namespace, webhook):
     def pod_calls():
         lines = webhook.metrics().splitlines()
         return sum(
             float(line.split()[-1]) for line in lines if line.startswith("toporoute_decisions") and '"Pod"' in line
         )
 
-    workload = job("j", pod_spec("4x4"), 4, namespace=namespace)
-    template_of(workload)["metadata"] = {"annotations": ask(topology="4x8")}
+    workload = job("j", pod_spec(accelerator=None, chips=0), 4, namespace=namespace)
+    template_of(workload)["metadata"] = {"annotations": ask(node_constraints="pool=a|b")}
     before = pod_calls()
     cluster.create(workload)
     wait_for(lambda: len(cluster.list("Pod", namespace)) == 4, "the Job's pods")
@@ -108,7 +108,7 @@ def test_a_cronjobs_job_is_placed_when_it_is_made(cluster, namespace, under_ward
     fill(cluster, namespace, nodes[:1])
     settle(cluster)
     cluster.kubectl("create", "job", "-n", namespace, "now", "--from=cronjob/c")
-    assert selector_of(cluster.get("Job", "now", namespace))[names.NODE_POOL] == "b"
+    assert landed(cluster, namespace, 1, label=names.NODE_POOL) == {"now": "b"}
 
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if "." in kind.group], ids=lambda kind: kind.name)

@@ -85,7 +85,7 @@ def test_webhook_values_reach_every_hook_and_its_own_namespace_stays_excluded():
 def test_turning_rescue_off_takes_away_its_rights():
     found = objects("--set=rescue.enabled=false")
     assert "--rescue-after=0" in container(found)["args"]
-    lost = {("list", "jobs"), ("watch", "jobs"), ("delete", "jobs"), ("create", "events")}
+    lost = {("delete", "pods")}
     assert rights(objects()) - rights(found) == lost
 
 
@@ -98,7 +98,11 @@ def test_with_cert_manager_the_webhook_reads_its_mount_and_can_write_no_secret_o
     for kind in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"):
         source = found[kind]["metadata"]["annotations"]["cert-manager.io/inject-ca-from"]
         assert source == "{namespace}/{name}".format(**issued["metadata"])
-    assert not {(verb, resource) for verb, resource in rights(found) if resource == "secrets" or verb == "patch"}
+    assert not {
+        (verb, resource)
+        for verb, resource in rights(found)
+        if resource == "secrets" or (verb == "patch" and "webhook" in resource)
+    }
 
 
 def test_monitoring_objects_come_only_when_asked_for():

@@ -9,8 +9,8 @@ import pytest
 from sandbox.nodes import gpu_pool, tpu_pool
 from sandbox.waiting import wait_for
 from sandbox.workloads import ask, job, pod, pod_spec, schemaless_crd
-from tests.live import at_once, everywhere, fill, landed, places, settle
-from tests.offline import annotations_of, selector_of
+from tests.live import SUB_SLICE, at_once, everywhere, fill, landed, ledger, places, settle
+from tests.offline import annotations_of, pod_from, selector_of
 from webhook.core import names
 
 pytestmark = pytest.mark.usefixtures("webhook")
@@ -39,6 +39,7 @@ def test_gangs_land_whole_in_the_first_choice_with_room(cluster, namespace, unde
     settle(cluster)
     for index in range(9):
         cluster.create(gang(f"j{index}", namespace))
+        landed(cluster, namespace, index + 1)
     where = landed(cluster, namespace, 9)
     assert [where[f"j{index}"][0] for index in range(9)] == list("aaaabbbbc")
     assert len(set(where.values())) == 9
@@ -47,8 +48,7 @@ def test_gangs_land_whole_in_the_first_choice_with_room(cluster, namespace, unde
 def test_eight_gangs_at_once_fill_exactly_eight_slices(cluster, namespace, under_warden, webhook):
     cluster.add_nodes(pools("c", "4x8", 1) + pools("b", "4x4", 1) + pools("a", "2x4", 2))
     settle(cluster)
-    created = at_once(lambda index: cluster.create(gang(f"j{index}", namespace)), range(8))
-    assert len({annotations_of(each)[names.PLACE] for each in created}) == 8
+    at_once(lambda index: cluster.create(gang(f"j{index}", namespace)), range(8))
     assert len(set(landed(cluster, namespace, 8).values())) == 8
     assert all(f'"namespace":"{namespace}"' in replica.log.read_text() for replica in webhook.replicas)
 
@@ -58,22 +58,25 @@ def test_a_whole_pool_and_a_part_of_it_are_never_both_given_out(cluster, namespa
     settle(cluster)
     workloads = [job(f"big{index}", pod_spec("4x4"), 4, ask(topology="4x8"), namespace=namespace) for index in range(4)]
     workloads += [gang(f"small{index}", namespace) for index in range(4)]
-    taken = [selector_of(each) for each in at_once(cluster.create, workloads) if names.NODE_POOL in selector_of(each)]
-    whole = [each[names.NODE_POOL] for each in taken if names.sub_slice_label("2x4") not in each]
-    parts = [each[names.NODE_POOL] for each in taken if names.sub_slice_label("2x4") in each]
-    assert len(taken) >= 6
-    assert len(set(whole)) == len(whole)
-    assert not set(whole) & set(parts)
+    at_once(cluster.create, workloads)
+    wait_for(lambda: sum(all(at) for at in places(cluster, namespace).values()) >= 6, "six gangs to be bound")
+    pinned = [selector_of(each) for each in cluster.list("Pod", namespace) if names.PLACE in annotations_of(each)]
+    whole = {each[names.NODE_POOL] for each in pinned if SUB_SLICE not in each}
+    assert whole
+    assert not whole & {each[names.NODE_POOL] for each in pinned if SUB_SLICE in each}
 
 
-def test_a_dry_run_claims_nothing_and_gives_the_real_patch(cluster, namespace):
+def test_a_dry_run_books_nothing_and_gives_the_real_place(cluster, namespace):
     cluster.add_nodes(tpu_pool("dry", "2x4"))
     settle(cluster)
-    tried = [cluster.create(gang(name, namespace), dry_run=True) for name in ("other", "j")]
-    assert not any(namespace in json.dumps(lease) for lease in cluster.list("Lease", "toporoute-system"))
-    real = cluster.create(gang("j", namespace))
-    assert (selector_of(real), annotations_of(real)) == (selector_of(tried[1]), annotations_of(tried[1]))
-    assert any(namespace in json.dumps(lease) for lease in cluster.list("Lease", "toporoute-system"))
+    paused = gang("j", namespace)
+    paused["spec"]["suspend"] = True
+    first = pod_from(cluster.create(paused))
+    first["metadata"]["namespace"] = namespace
+    tried = cluster.create(first, dry_run=True)
+    assert ledger(cluster).bookings == {}
+    assert selector_of(cluster.create(first)) == selector_of(tried)
+    assert selector_of(tried)[names.NODE_POOL] == "dry"
 
 
 def test_waiting_gangs_start_one_at_a_time_and_never_share_a_slice(cluster, namespace, under_warden):

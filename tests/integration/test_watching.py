@@ -1,5 +1,6 @@
 """The snapshot against a real API server of its own, which these tests disturb."""
 
+import json
 import threading
 import time
 
@@ -10,16 +11,14 @@ from sandbox.nodes import tpu_pool
 from sandbox.waiting import wait_for
 from sandbox.warden import warden
 from sandbox.workloads import ask, job, pod_spec
-from tests.offline import patched, selector_of
-from webhook.cluster import claims, live, watch
+from tests.live import SUB_SLICE, at_once
+from tests.offline import patched, pod_from, selector_of
+from webhook.cluster import live, watch
 from webhook.cluster.api import Api, ApiError
 from webhook.core import names
 from webhook.core.inventory.store import NODES
-from webhook.core.workloads.kinds import JOB
+from webhook.core.workloads.kinds import JOB, POD
 from webhook.core.workloads.request import read_workload
-
-GANG = job("j", pod_spec("2x4"), 2, ask(topology="4x4"))
-REQUEST = read_workload(JOB, GANG, namespace="default", user="alice")
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +65,7 @@ def watched(cluster):
         seen.pop(name) if node is None else seen.update({name: node})
 
     def start():
-        following = watch.Watch(api, NODES, threading.Lock(), receive, lambda: list(seen))
+        following = watch.Watch(api, NODES, threading.Lock(), (receive, lambda: list(seen)))
         threading.Thread(target=following.run, args=(stop,), daemon=True).start()
         assert following.synced.wait(30)
         return following
@@ -117,58 +116,92 @@ def test_a_watch_goes_on_after_the_api_server_restarts(cluster, watched):
     wait_for(lambda: "b-1" in seen, "the new nodes")
 
 
-def test_a_stale_snapshot_decides_without_room_remembers_warden_and_says_so(cluster, monkeypatch):
+@pytest.fixture
+def replica(cluster):
+    """Starts a replica's view of the cluster, with its Leases in a namespace that all of a test's replicas share."""
+    started, namespace = [], cluster.namespace()
+
+    def start(api=None):
+        api = api or Api(str(cluster.kubeconfig))
+        api.namespace = api.namespace if api.namespace == "missing" else namespace
+        started.append(live.LiveCluster(api, one_topology=False, rescue_after=30))
+        started[-1].start()
+        assert started[-1].synced.wait(30)
+        return started[-1]
+
+    start.namespace = namespace
+    yield start
+    for each in started:
+        each.stop()
+
+
+def first_pod(following, name):
+    """The request for the first pod of a new two-host Job, and that pod."""
+    written = job(name, pod_spec("2x4"), 2, ask(topology="4x4"), uid=name)
+    made = pod_from(patched(written, following.preview(read_workload(JOB, written, namespace="default"))))
+    return read_workload(POD, made, namespace="default", user="alice"), made
+
+
+def placed(following, name):
+    request, made = first_pod(following, name)
+    return selector_of(patched(made, following.decide(request))).get(SUB_SLICE)
+
+
+def test_with_a_stale_snapshot_pods_wait_at_the_gate_and_say_why(cluster, replica, monkeypatch):
     monkeypatch.setattr(live, "STALE_SECONDS", 0.5)
     cluster.add_nodes(tpu_pool("b", "4x4"))
     api = InterruptibleApi(cluster.kubeconfig)
     with warden(cluster):
-        following = live.LiveCluster(api, one_topology=False, rescue_after=None)
-        following.start()
-        assert following.synced.wait(30)
-        assert following.preview(REQUEST).claims
+        following = replica(api)
+        request, made = first_pod(following, "j")
+        assert following.preview(request).changes
         api.down = True
-        (warning,) = wait_for(lambda: following.preview(REQUEST).warnings, "the snapshot to go stale")
-        assert "the cluster's state is stale" in warning
-        assert selector_of(patched(GANG, following.decide(REQUEST)))[names.TOPOLOGY] == "2x4"
+        wait_for(lambda: "the cluster's state is stale" in following.preview(request).summary, "it to go stale")
+        result = patched(made, following.decide(request))
+        assert (selector_of(result)[names.TOPOLOGY], result["spec"]["schedulingGates"]) == (
+            "2x4",
+            [{"name": names.GATE}],
+        )
         api.down = False
-        wait_for(lambda: following.preview(REQUEST).claims, "the snapshot to recover")
-    following.stop()
+        wait_for(lambda: following.preview(request).changes, "the snapshot to recover")
 
 
-def test_room_that_cannot_be_claimed_is_not_used(cluster):
+def test_room_whose_booking_cannot_be_written_is_not_used(cluster, replica):
     cluster.add_nodes(tpu_pool("b", "4x4"))
     api = Api(str(cluster.kubeconfig))
     api.namespace = "missing"
-    following = live.LiveCluster(api, one_topology=False, rescue_after=None)
-    following.start()
-    assert following.synced.wait(30)
-    decision = following.decide(REQUEST)
-    following.stop()
-    assert "its room could not be claimed" in decision.summary
-    assert names.NODE_POOL not in selector_of(patched(GANG, decision))
+    following = replica(api)
+    request, made = first_pod(following, "j")
+    decision = following.decide(request)
+    assert "its booking could not be written" in decision.summary
+    assert names.NODE_POOL not in selector_of(patched(made, decision))
+    assert following.store.inventory.bookings.held == {}
 
 
-def test_a_replica_that_starts_late_learns_of_a_gang_whose_pods_still_wait(cluster, monkeypatch):
-    monkeypatch.setattr(claims, "_BASE_SECONDS", 4.0)
-    monkeypatch.setattr(claims, "_MARGIN_SECONDS", 2.5)
-    cluster.add_nodes(tpu_pool("a", "2x4") + tpu_pool("b", "4x4"))
-    namespace = cluster.namespace()
-    api = Api(str(cluster.kubeconfig))
-    api.namespace = namespace
-    first, late = (live.LiveCluster(api, one_topology=False, rescue_after=None) for _ in range(2))
-    first.start()
-    assert first.synced.wait(30)
-    gated = job(
-        "gated",
-        pod_spec("2x4", schedulingGates=[{"name": "example.com/hold"}]),
-        2,
-        ask(topology="4x4"),
-        namespace=namespace,
-    )
-    cluster.create(patched(gated, first.decide(read_workload(JOB, gated, namespace=namespace))))
-    time.sleep(claims._BASE_SECONDS + 1)
-    late.start()
-    assert late.synced.wait(30)
-    assert selector_of(patched(GANG, late.preview(REQUEST)))[names.NODE_POOL] == "b"
-    first.stop()
-    late.stop()
+def test_replicas_that_race_give_each_slice_once_and_each_gang_one_slice(cluster, replica):
+    cluster.add_nodes(tpu_pool("b", "4x4") + tpu_pool("c", "4x4") + tpu_pool("d", "4x4"))
+    replicas = [replica() for _ in range(3)]
+    found = at_once(lambda n: placed(replicas[n % 3], f"j{n // 3}"), range(24))
+    by_gang = [set(found[first : first + 3]) - {None} for first in range(0, 24, 3)]
+    assert sorted(map(len, by_gang)) == [0, 0, 1, 1, 1, 1, 1, 1]
+    assert len(set(found) - {None}) == 6
+
+
+def test_a_replica_that_starts_late_learns_of_a_booking(cluster, replica):
+    cluster.add_nodes(tpu_pool("b", "4x4"))
+    first = placed(replica(), "early")
+    late = replica()
+    assert (placed(late, "early"), placed(late, "late")) == (first, ({"b-2x4-0", "b-2x4-1"} - {first}).pop())
+
+
+@pytest.mark.parametrize("room", [{"chips_on": {"b-0": 4, "b-1": 4}}, {"whole": [names.NODE_POOL, "b"]}])
+def test_a_claim_in_the_first_stored_format_holds_its_room_until_it_runs_out(cluster, replica, room):
+    cluster.add_nodes(tpu_pool("b", "4x4"))
+    claim = {"gang": "ns/0123", "place": "any", "pods": 2, "expires": time.time() + 3, **room}
+    metadata = {"name": "claims-0", "namespace": replica.namespace, "labels": {names.CLAIMS: "v1"}}
+    lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease"}
+    cluster.create(lease | {"metadata": metadata | {"annotations": {names.CLAIMS: json.dumps([claim])}}})
+    following = replica()
+    assert placed(following, "first") == ("b-2x4-1" if "chips_on" in room else None)
+    wait_for(lambda: not cluster.list("Lease", replica.namespace, names.CLAIMS), "its Lease to be removed")
+    assert placed(following, "second") == "b-2x4-0"

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from sandbox.nodes import gpu_pool, tpu_pool
 from sandbox.workloads import ask, filler, job, pod, pod_spec
-from tests.offline import listed, selector_of
+from tests.offline import listed
 from webhook.cli.main import main
 from webhook.core import names
 
@@ -90,7 +90,7 @@ def test_files_as_people_save_them_give_the_clean_result(saved, as_saved):
         return json.loads(run("mutate", workload, "--policy", policy, "--cluster", cluster, "-o", "json").stdout)
 
     assert result(as_saved) == result(str.encode)
-    assert selector_of(result(as_saved))[names.NODE_POOL] == "pool-b"
+    assert " in pool-b, as a" in result(as_saved)["metadata"]["annotations"][names.DECISION]
 
 
 def test_an_unquoted_true_becomes_the_text_that_the_api_server_needs():
@@ -211,11 +211,8 @@ def test_a_running_pod_is_not_blamed_for_its_node_name():
 def test_workloads_in_one_file_do_not_share_room(saved):
     jobs = yaml.dump_all(job(name, pod_spec("2x4"), 2, ask(topology="4x4")) for name in "xyz")
     results = yaml.safe_load_all(run("mutate", "-", "--cluster", saved(CLUSTER), input=jobs).stdout)
-    assert [selector_of(each).get(names.sub_slice_label("2x4")) for each in results] == [
-        "pool-b-2x4-0",
-        "pool-b-2x4-1",
-        None,
-    ]
+    lines = [each["metadata"]["annotations"][names.DECISION] for each in results]
+    assert [line.split()[0] for line in lines] == ["chose", "chose", "waiting"]
 
 
 def test_explain_gives_live_verdicts_and_then_a_coloured_diff(saved):

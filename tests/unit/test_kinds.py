@@ -7,7 +7,6 @@ from sandbox.workloads import ask, deployment, job, jobset, leader_worker_set, p
 from tests.offline import (
     QUEUED,
     admit,
-    affinity_of,
     annotations_of,
     cluster_of,
     decide,
@@ -23,6 +22,7 @@ from tests.offline import (
     template_of,
     terms_of,
 )
+from tests.world import World
 from webhook.core import names
 from webhook.core.names import NODE_POOL, TOPOLOGY
 from webhook.core.tree import get, put
@@ -108,8 +108,9 @@ def test_the_first_stored_format_still_opens():
     )
     stored = admit(jobset("j", pod_spec("2x4"), 2, ask(topology="4x4")))
     stored["spec"]["replicatedJobs"][0]["template"]["metadata"]["annotations"][names.APPLIED] = record
-    child = admit(job_from(stored), cluster_of(POOLS, busy=["a-0"]))
-    assert (selector_of(child)[NODE_POOL], terms_of(child)) == ("b", [])
+    store = cluster_of(POOLS, busy=["a-0"])
+    first = admit(pod_from(admit(job_from(stored), store)), store)
+    assert (selector_of(first)[NODE_POOL], terms_of(first)) == ("b", [[(TOPOLOGY, "In", ["2x4", "4x4"])]])
 
 
 def member(parent, group, name, template=None, **more):
@@ -117,14 +118,13 @@ def member(parent, group, name, template=None, **more):
 
 
 def test_a_groups_pods_share_one_place_and_a_replacement_rejoins_it():
-    store = cluster_of(POOLS)
-    parent = admit(leader_worker_set("l", pod_spec("2x4"), 2, ask(topology="4x4"), replicas=2), store)
-    pods = [admit(member(parent, index // 2, f"p{index}"), store) for index in range(4)]
-    assert [selector_of(each)[NODE_POOL] for each in pods] == ["a", "a", "b", "b"]
-    feed(store, put(pods[2], ("spec", "nodeName"), "b-0"), put(pods[3], ("spec", "nodeName"), "b-1"))
-    feed(store, pods[3], deleted=True)
-    store.gangs.expire(now=1.0)
-    assert selector_of(admit(member(parent, 1, "p3"), store)) == selector_of(pods[2])
+    world = World(POOLS)
+    world.submit(leader_worker_set("l", pod_spec("2x4"), 2, ask(topology="4x4"), replicas=2))
+    before = world.where("l", names.sub_slice_label("2x4"))
+    assert before == ["a-2x4-0", "a-2x4-0", "b-2x4-0", "b-2x4-0"]
+    world.remove("l-1-1")
+    world.run()
+    assert (world.where("l", names.sub_slice_label("2x4")), world.remade) == (before, 0)
 
 
 def test_a_pod_waits_with_its_group_even_if_room_has_just_come_free():
@@ -132,7 +132,21 @@ def test_a_pod_waits_with_its_group_even_if_room_has_just_come_free():
     first = admit(member(parent, 0, "p0"), cluster_of([]))
     second = admit(member(parent, 0, "p1"), cluster_of(POOLS, extra=[first]))
     assert NODE_POOL not in selector_of(second)
-    assert affinity_of(second, "podAffinity")
+    assert second["spec"]["schedulingGates"] == [{"name": names.GATE}]
+
+
+@pytest.mark.parametrize("own_leader", [False, True])
+def test_the_subgroups_of_a_group_start_together_each_in_a_slice(own_leader):
+    world = World(tpu_pool("a", "2x4") + tpu_pool("b", "2x4"), busy=["b-0"])
+    workload = leader_worker_set("l", pod_spec("2x4"), 4, ask(topology="2x4"))
+    group = workload["spec"]["leaderWorkerTemplate"]
+    group |= {"subGroupPolicy": {"subGroupSize": 2}} | (
+        {"leaderTemplate": group["workerTemplate"]} if own_leader else {}
+    )
+    world.submit(workload)
+    assert world.where("l") == list("----")
+    world.free("b-0")
+    assert world.where("l") in (list("aabb"), list("bbaa"))
 
 
 def test_a_leader_without_chips_is_placed_with_its_workers():

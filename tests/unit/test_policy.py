@@ -2,13 +2,12 @@ import copy
 
 import pytest
 
-from sandbox.nodes import tpu_pool
+from sandbox.nodes import gpu_pool, tpu_pool
 from sandbox.workloads import ask, deployment, job, jobset, leader_worker_set, pod, pod_spec
 from tests.offline import (
     QUEUED,
     SPOT,
     admit,
-    cluster_of,
     decide,
     denial,
     job_from,
@@ -24,6 +23,7 @@ from tests.offline import (
     terms_of,
 )
 from tests.policy_cases import RULES, SHAPES, SPELLINGS, declaring, suspended
+from tests.world import World
 from webhook.core import names
 from webhook.core.names import NODE_POOL, TOPOLOGY
 from webhook.core.policy.spec import missing_policy, read_policy
@@ -60,8 +60,9 @@ def test_defaults_route_an_unannotated_accelerator_workload():
     result = admit(jobset("j", pod_spec("8x8"), 16), None, DEFAULTS)
     assert listed(result) == ["8x8", "8x16", "16x16"]
     assert len(terms_of(result)) == 2
-    child = admit(job_from(result), cluster_of(tpu_pool("big", "8x16")), DEFAULTS)
-    assert selector_of(child)[NODE_POOL] == "big"
+    world = World(tpu_pool("big", "8x16"), policy=DEFAULTS)
+    world.submit(jobset("j", pod_spec("8x8"), 16))
+    assert world.where("j") == ["big"] * 16
 
 
 def test_an_annotation_overrides_a_default_and_an_empty_one_switches_it_off():
@@ -128,10 +129,24 @@ def test_node_rules_are_added_to_every_term_and_steer_placement():
     nodes = (
         tpu_pool("a", "2x4", labels={"team": "x"}) + tpu_pool("b", "2x4") + tpu_pool("c", "2x4", labels={"team": "x"})
     )
-    assert (
-        selector_of(admit(job("j", pod_spec("2x4"), 2, ask(topology="2x4")), cluster_of(nodes), policy))[NODE_POOL]
-        == "c"
-    )
+    world = World(nodes, policy=policy)
+    world.submit(job("j", pod_spec("2x4"), 2, ask(topology="2x4")))
+    assert world.where("j") == ["c", "c"]
+
+
+def test_a_policy_that_is_tightened_after_a_job_was_routed_bounds_its_next_booking():
+    world = World(tpu_pool("a", "2x4") + tpu_pool("b", "4x4") + tpu_pool("c", "4x8") + tpu_pool("d", "4x8"))
+    world.submit(job("j", pod_spec("2x4"), 2, ask(topology="4x4|4x8")))
+    world.policy = policy_of(excludeNodePools=["c"], allowedTopologies=["2x4", "4x8"])
+    world.lose("a-0")
+    world.wait(4)
+    assert world.where("j") == ["d", "d"]
+
+
+def test_defaults_make_no_gang_of_a_bare_job_that_is_not_a_multi_host_slice():
+    world = World(gpu_pool("g", 2), policy=DEFAULTS)
+    world.submit(job("j", pod_spec(accelerator=None, resource="nvidia.com/gpu"), 3))
+    assert world.where("j") == ["g", "g", "-"]
 
 
 @pytest.mark.parametrize("action", ["Warn", "Audit"])

@@ -40,7 +40,9 @@ def built(name, kind, own, count, topologies, accelerators):
     spec = pod_spec(own, accelerator=accelerators[0])
     if kind == "JobSet":
         return jobset(name, spec, HOSTS[own], listed, replicas=count)
-    return {"Job": job, "Deployment": deployment, "LeaderWorkerSet": leader_worker_set}[kind](name, spec, HOSTS[own], listed)
+    return {"Job": job, "Deployment": deployment, "LeaderWorkerSet": leader_worker_set}[kind](
+        name, spec, HOSTS[own], listed
+    )
 
 
 def slice_of(node, own):
@@ -136,7 +138,10 @@ class Judged:
             if all(nodes):
                 self.started.add(name)
                 assert len(set(world.where(name, names.TPU_ACCELERATOR))) == 1
-                slices = [{slice_of(node, own) for node in nodes[n : n + HOSTS[own]]} for n in range(0, len(nodes), HOSTS[own])]
+                slices = [
+                    {slice_of(node, own) for node in nodes[n : n + HOSTS[own]]}
+                    for n in range(0, len(nodes), HOSTS[own])
+                ]
                 assert [len(each) for each in slices] == [1] * count
         if waiting := self.waiting():
             _, own, count, _, _ = self.wishes[waiting[0]]
@@ -144,7 +149,9 @@ class Judged:
                 assert len(room(world, own, allowed, accelerator, self.free())) < count, "the oldest waits beside room"
 
 
-steps = st.tuples(st.just("submit"), wishes()) | st.tuples(st.sampled_from(["end", "free", "free", "wait"]), st.integers(0, 47))
+steps = st.tuples(st.just("submit"), wishes()) | st.tuples(
+    st.sampled_from(["end", "free", "free", "wait"]), st.integers(0, 47)
+)
 
 
 @settings(max_examples=250)
@@ -172,7 +179,9 @@ def test_neither_the_evaluator_nor_the_dispatcher_changes_the_snapshot(cluster, 
     assert pickle.dumps(snapshot) == before
 
 
-@given(st.lists(st.tuples(st.integers(1, 5), st.sampled_from([1, 2, 4]), st.booleans()), min_size=1, max_size=8), st.data())
+@given(
+    st.lists(st.tuples(st.integers(1, 5), st.sampled_from([1, 2, 4]), st.booleans()), min_size=1, max_size=8), st.data()
+)
 def test_gpu_gangs_are_whole_on_one_model_and_move_whole(submitted, data):
     world = World(gpu_pool("h", 6, accelerator="h100", subblock_size=3) + gpu_pool("a", 4, accelerator="a100"))
     for index, (pods, chips, racked) in enumerate(submitted):

@@ -223,8 +223,9 @@ def test_the_index_finds_room_exactly_when_a_scan_would(history, start_full):
     expected = {POOLS[i]["metadata"]["labels"][names.sub_slice_label("2x4")] for i in free if i ^ 1 in free}
     found = []
     for name in range(len(expected) + 1):
-        selector = selector_of(admit(job(f"j{name}", pod_spec("2x4"), 2, ask(topology="4x4|4x8")), store))
-        if names.NODE_POOL in selector:
-            found.append(selector.get(names.sub_slice_label("2x4"), "a-2x4-0"))
+        gang = job(f"j{name}", pod_spec("2x4"), 2, ask(topology="4x4|4x8"), uid=f"uid-{name}")
+        first = admit(pod_from(admit(gang, store.snapshot())), store)
+        if names.NODE_POOL in selector_of(first):
+            found.append(selector_of(first).get(names.sub_slice_label("2x4"), "a-2x4-0"))
     assert sorted(found) == sorted(expected)
     assert found == sorted(found, key=lambda place: {"a": 0, "b": 1, "c": 1, "d": 2}[place[0]])

@@ -32,7 +32,9 @@ def seat(workload: Workload, pod: Json, policy: Policy | None, snapshot: Snapsho
         pod = pods.without_pool_exclusivity(pod)
     wish = _as_created(wish, pod, workload.namespace, exclusive)
     if policy and policy.action == "Enforce":
-        wish = _under(policy.rules, wish)
+        listed, wish = wish.part_of(wish.first).choices.lists, _under(policy.rules, wish)
+        allowed = wish.part_of(wish.first).choices.lists
+        pod = pods.within(pod, {key: values for key, values in allowed.items() if values != listed[key]})
     # A copy's uid is not the one that it will get.
     new = updated(pod, ("metadata",), {"uid": None})
     member = replace(member_of(workload.namespace, new, wish, Seat(), workload.now), held=bool(gates))

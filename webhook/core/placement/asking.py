@@ -73,7 +73,7 @@ def steering(needs: Needs, choices: Choices, option: Option, pods: int, inventor
     bare = Needs(needs.resource, needs.load, needs.selector, tolerations=[{"operator": "Exists"}])
     fit = fit_of(bare, Pod(""), trial).within(option.pins)
     pools = candidates(trial, Seek([(fit, 0, 1)]), fit, names.NODE_POOL, 0)
-    most = min(_MAX_NAMES, _MAX_STEERING // pods + 1)
+    most = min(_MAX_NAMES, _MAX_STEERING // max(1, pods) + 1)
     if not (option.own and is_multi_host(choices, needs)):
         hosts = (host.node.labels.get(names.HOSTNAME) for pool in pools for host in pool.hosts.values())
         return _not_in(names.HOSTNAME, list(islice(filter(None, hosts), most)))

@@ -43,6 +43,14 @@ def with_pin(pod: Json, member: Member, pin: Pin, gang: str) -> Json:
     return updated(pod, LABELS, {names.ROUTED_LABEL: "true", names.GANG_LABEL: gang or None})
 
 
+def within(pod: Json, lists: Place) -> Json:
+    """For a pod whose template lists more than a policy now allows."""
+    selector, path = get(pod, _SELECTOR) or EMPTY, (*_AFFINITY, *NODE_TERMS)
+    needed = [expression(key, values) for key, values in lists.items() if key not in selector and None not in values]
+    result: Json = put(pod, path, and_each(get(pod, path) or [], needed)) if needed else pod
+    return result
+
+
 def without_pin(pod: Json) -> Json:
     """For a copy of a pod that has been through this before. Its topology stays until another is chosen."""
     place = read_place(str(get(pod, (*ANNOTATIONS, names.PLACE)) or ""))

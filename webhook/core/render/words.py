@@ -104,7 +104,9 @@ def verdicts(template: str, outcome: Booked | Waiting) -> Iterator[Verdict]:
         domains = (domain_name(key) for key in kin.choices.domains if key in outcome.spots[0].place)
         spots = [spot for spot in outcome.spots if pins.items() <= spot.place.items()]
         slices = f"for {_counted(len(spots), 'slice')} " if len(outcome.spots) > 1 else ""
-        yield Verdict(template, lists_text(pins) or next(domains, "any pool"), "chosen", f"room {slices}{_where(spots, pins)}")
+        yield Verdict(
+            template, lists_text(pins) or next(domains, "any pool"), "chosen", f"room {slices}{_where(spots, pins)}"
+        )
     for miss in outcome.later:
         reason = say(miss.reason) if miss.reason else ""
         yield Verdict(template, _miss_name(miss), "no room" if reason else "has room", reason)
