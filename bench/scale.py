@@ -40,7 +40,8 @@ def placement(rig: Rig) -> Table:
             rows += _over_https(rig, (among_many, among_few), rounds)
     note = (
         f"{nodes:,} nodes and {Fleet(nodes).pod_count:,} pods, 95% full, listed by a stand-in for the API server. "
-        "Each call is the first pod of a Job. Medians of interleaved calls, one at a time. The HTTPS calls are dry runs, which book nothing."
+        "Each call is the first pod of a Job. Medians of interleaved calls, one at a time. "
+        "The HTTPS calls are dry runs, which book nothing."
     )
     return Table(f"Placing a gang among {nodes:,} nodes", f"Among {BLOCK_NODES} nodes", rows, note)
 

@@ -222,6 +222,11 @@ rules:
   - apiGroups: [kueue.x-k8s.io]
     resources: [admissionchecks, clusterqueues, localqueues, resourceflavors, topologies]
     verbs: [list, watch]
+  # To detect the cluster autoscaler.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [cluster-autoscaler-status]
+    verbs: [list, watch]
   # To detect GKE's Warden.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations]

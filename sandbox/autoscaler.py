@@ -19,6 +19,7 @@ from sandbox.control_plane import Cluster
 from sandbox.nodes import GKE
 
 _SCAN_SECONDS = 0.3
+_STATUS = "cluster-autoscaler-status"
 _DEVICES = ("google.com/tpu", "nvidia.com/gpu")
 
 
@@ -63,12 +64,15 @@ class Autoscaler:
         self._thread = threading.Thread(target=self._run, name="autoscaler", daemon=True)
 
     def __enter__(self) -> Self:
+        metadata = {"name": _STATUS, "namespace": "kube-system"}
+        self._cluster.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
         self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stop.set()
         self._thread.join()
+        self._cluster.delete("ConfigMap", _STATUS, "kube-system")
 
     def _run(self) -> None:
         while not self._stop.wait(_SCAN_SECONDS):

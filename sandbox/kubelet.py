@@ -136,7 +136,12 @@ class Kubelet:
             self._stop(pod)
         elif phase == "Pending":
             self._report(pod, "Running")
-        elif uid in self._ends:
+        else:
+            self._run(pod)
+
+    def _run(self, pod: Object) -> None:
+        metadata, uid = pod["metadata"], pod["metadata"]["uid"]
+        if uid in self._ends:
             if self._ends[uid] <= time.monotonic():
                 self._report(pod, "Succeeded")
         elif seconds := metadata.get("annotations", {}).get(RUN_SECONDS):

@@ -54,10 +54,10 @@ class World:
         self.remade = 0
         self.on_booking = lambda booking: None
         self.refuses = lambda pod, node: False  # A rule of the scheduler's that toporoute cannot see.
-        self._wanted = {}  # By workload and pod name: what its controller makes that pod from.
+        self.wanted = {}  # By workload and pod name: what its controller makes that pod from.
         self._uids = itertools.count(1)
         for name in busy:
-            self._store(filler(self.nodes[name], "ns"))
+            self.put(filler(self.nodes[name], "ns"))
 
     def admit(self, obj):
         self.now += 0.001
@@ -71,13 +71,13 @@ class World:
 
     def submit(self, workload, run=True):
         stored = self.admit(workload)
-        self._wanted[stored["metadata"]["name"]] = dict(self._pods_of(stored))
+        self.wanted[stored["metadata"]["name"]] = dict(self._pods_of(stored))
         if run:
             self.run()
         return stored
 
     def delete(self, name):
-        for pod in self._wanted.pop(name):
+        for pod in self.wanted.pop(name):
             self.remove(pod)
         self.run()
 
@@ -89,6 +89,15 @@ class World:
     def remove(self, pod):
         if pod in self.pods:
             feed(self.store, self.pods.pop(pod), deleted=True, now=self.now)
+
+    def end(self, name, pod):
+        """A pod ends, and its controller does not make it again."""
+        del self.wanted[name][pod]
+        self.remove(pod)
+
+    def add(self, job, pod):
+        self.wanted[job["metadata"]["name"]][pod] = pod_from(job, pod)
+        self.run()
 
     def lose(self, node):
         feed(self.store, self.nodes.pop(node), deleted=True, now=self.now)
@@ -109,7 +118,7 @@ class World:
         raise AssertionError("it never comes to rest")
 
     def of(self, name):
-        return [self.pods[each] for each in self._wanted[name] if each in self.pods]
+        return [self.pods[each] for each in self.wanted[name] if each in self.pods]
 
     def where(self, name, label=names.NODE_POOL):
         """That label of each pod's node, in the order of the pods; "-" for one that is not bound."""
@@ -124,9 +133,9 @@ class World:
         return has - sum(chips_of(pod) for pod in self.pods.values() if pod["spec"].get("nodeName") == node)
 
     def make_pods(self):
-        missing = [pod for pods in self._wanted.values() for name, pod in pods.items() if name not in self.pods]
+        missing = [pod for pods in self.wanted.values() for name, pod in pods.items() if name not in self.pods]
         for pod in missing:
-            self._store(self.admit(pod))
+            self.put(self.admit(pod))
         return bool(missing)
 
     def dispatch(self):
@@ -156,7 +165,7 @@ class World:
             if node or "status" not in pod:
                 pod["spec"] |= {"nodeName": node} if node else {}
                 pod["status"] = {} if node else {"conditions": [{"reason": "Unschedulable", "message": "no node"}]}
-                self._store(pod)
+                self.put(pod)
                 changed = True
         return changed
 
@@ -174,9 +183,9 @@ class World:
                 pod["spec"].setdefault("affinity", {}).setdefault("nodeAffinity", {}).update(
                     spec["affinity"]["nodeAffinity"]
                 )
-        self._store(pod)
+        self.put(pod)
 
-    def _store(self, pod):
+    def put(self, pod):
         self.pods[pod["metadata"]["name"]] = pod
         feed(self.store, copy.deepcopy(pod), now=self.now)
 
@@ -194,7 +203,7 @@ class World:
         name, spec = stored["metadata"]["name"], stored["spec"]
         match stored["kind"]:
             case "Pod":
-                self._store(stored)
+                self.put(stored)
                 yield name, stored
             case "JobSet":
                 yield from self._pods_of_jobset(stored)

@@ -71,8 +71,9 @@ def _summary(play: Play) -> str:
         waits = [wait for wait in play.waits[side].values() if wait is not None]
         kinds = Counter(promise for promise, _ in play.referees[side].broken)
         lines.append(
-            f"{title}: {len(waits)} of {len(play.waits[side])} started whole, after {statistics.mean(waits or [0]):.1f} s "
-            f"on average; {kinds['whole']} were split or held part of their chips for long"
+            f"{title}: {len(waits)} of {len(play.waits[side])} started whole, "
+            f"after {statistics.mean(waits or [0]):.1f} s on average; "
+            f"{kinds['whole']} were split or held part of their chips for long"
         )
     return "\n".join(lines)
 

@@ -72,9 +72,10 @@ def _method(results: Sequence[Result]) -> str:
         "The controllers' delays do not shrink, so they count that many times over; p10 shows about what they cost. "
         "Only for exclusive placement is one removed: the harness wakes the Job controller once a leader is bound.",
         "A job runs once each of its slices is bound on adjacent hosts of one pool. It is broken if a slice is bound "
-        f"elsewhere (split), or is partly bound for {STUCK_AFTER / 60:g} minutes (stuck). A broken job is deleted and "
+        f"elsewhere (split), or it holds only some of its hosts for {STUCK_AFTER / 60:g} minutes (stuck). "
+        "A broken job is deleted and "
         "has no wait, which flatters a strategy that breaks many. A running job that loses a pod waits again, which "
-        "counts as a restart. One whose first slice is whole and whose second waits is only waiting.",
+        "counts as a restart.",
         f"A job that has not started at minute {pace.horizon / 60:g} counts as having waited until then. "
         "Chips in use are those of running jobs, while jobs arrive.",
         f"Each strategy has its own control plane, and they run side by side on {results[0].machine}, "

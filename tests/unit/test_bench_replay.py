@@ -49,12 +49,19 @@ def test_a_gang_that_stays_partly_bound_is_stuck():
 def test_two_slices_start_when_the_second_is_whole():
     referee, run = refereed(slices=2)
     bind(referee, "v6e-2x4-0-0", "v6e-2x4-0-1")
-    referee.advance(1000)
-    bind(referee, "v6e-2x4-1-0", "v6e-2x4-1-1", now=1000, job="train-1")
-    referee.advance(1599)
-    assert (run.state, run.start) == ("running", 1000)
-    referee.advance(1600)
+    referee.advance(100)
+    bind(referee, "v6e-2x4-1-0", "v6e-2x4-1-1", now=100, job="train-1")
+    referee.advance(699)
+    assert (run.state, run.start) == ("running", 100)
+    referee.advance(700)
     assert run.state == "done"
+
+
+def test_a_job_that_holds_one_of_its_two_slices_is_stuck():
+    referee, run = refereed(slices=2)
+    bind(referee, "v6e-2x4-0-0", "v6e-2x4-0-1", now=10)
+    referee.advance(11 + STUCK_AFTER)
+    assert run.state == "stuck"
 
 
 def test_a_running_job_that_loses_a_pod_waits_again():

@@ -100,7 +100,7 @@ def _store_from_file(path: str, warden: bool) -> Store:
                 if source in _NAMESPACED and not get(fields, ("metadata", "namespace")):
                     fields = put(fields, ("metadata", "namespace"), "default")
                 store.set(source, key_of(fields), fields, now)
-                useful |= source is not JOBS
+                useful |= source.kind not in (JOBS.kind, "ConfigMap")
                 if source.kind == "Node":
                     store.note_server_version(_kubelet_version(value))
     if not useful:

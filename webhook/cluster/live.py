@@ -17,7 +17,7 @@ from webhook.cluster.watch import Watch, collection_paths, pages
 from webhook.core.decision import Decision
 from webhook.core.evaluate import evaluate
 from webhook.core.inventory.snapshot import Snapshot
-from webhook.core.inventory.store import CLAIMS, NODES, PODS, SOURCES, Source, Store, key_of
+from webhook.core.inventory.store import CLAIMS, JOBS, NODES, PODS, SOURCES, Source, Store, key_of
 from webhook.core.policy.spec import Policy
 from webhook.core.tree import Json
 from webhook.core.workloads.request import Workload
@@ -132,7 +132,7 @@ class LiveCluster:
 
     def _to_dispatch(self) -> Snapshot | None:
         """Pods are deleted only on the word of watches that are current."""
-        vital = (self._watches[NODES.kind], self._watches[PODS.kind], self._lease_watch)
+        vital = (*(self._watches[source.kind] for source in (NODES, PODS, JOBS)), self._lease_watch)
         return self.store.snapshot() if self._leader.leads and not any(watch.age() for watch in vital) else None
 
     def _watch(self, source: Source) -> Watch:

@@ -61,6 +61,7 @@ class Why(Enum):
         f"{{own}} has {{hosts}} hosts, but {names.ASK_GROUP_SIZE} is {{size}}; make it {{hosts}} or more"
     )
     SLICE_CANNOT_PART = f"the {{hosts}} hosts of a {{own}} slice must start together; write {names.ASK_TOGETHER}: slice"
+    MADE_ONE_BY_ONE = "its pods are made one by one, so its group would never be complete; set {field} to {value}"
     FORBIDDEN = "policy {policy:shown} forbids it by {rule}"
 
     # It can be, but will not do all that it says.
@@ -73,6 +74,7 @@ class Why(Enum):
         f"the replicas of a {{kind}} come and go, so they do not start as one; "
         f"to make a gang of a fixed number of pods, use {names.ASK_GROUP} and {names.ASK_GROUP_SIZE}"
     )
+    REPLACED_ONE_BY_ONE = "a rolling update needs room beside its group, and may never end; set {field} to {value}"
     TOO_MANY_PARTS = "its templates differ too much to be booked as one, so each starts by itself"
     SCATTERED = "{own} has {hosts} hosts, and nothing keeps {pods}; use a JobSet or a LeaderWorkerSet"
     IDLE_NODES_HAVE_NO_SHAPE = (

@@ -74,9 +74,7 @@ class Bookings:
                 return False
             load = self._room.taken(node)
             for pod in self._occupants.on(node):
-                replaced = (pod.leaving and pod.lineage == held.booking.lineage) or (
-                    held.booking.whole and pod.gang == gang
-                )
+                replaced = pod.lineage == held.booking.lineage and (pod.leaving or held.booking.replaces)
                 if replaced or (held.booking.over is not None and pod.priority < held.booking.over):
                     load = load.plus(pod.load, -1)
             if not host.node.holds(load):

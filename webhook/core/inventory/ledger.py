@@ -42,6 +42,7 @@ class Booking(Struct, frozen=True, omit_defaults=True):
     words: str  # The decision line.
     rank: int = 1  # Of its choice.
     whole: bool = True  # If not, it is for the pods that a running gang lacks.
+    replaces: bool = False  # The bound pods of its lineage are all about to go.
     late: bool = False  # Some of its pods come only once others are ready.
     over: int | None = None  # It counts on the scheduler to evict pods below this priority.
     marks: tuple[str, ...] = ()  # The domains that its pods' anti-affinity to each other takes up.

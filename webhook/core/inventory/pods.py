@@ -19,7 +19,7 @@ from webhook.core.workloads.podsets import exclusive_key
 from webhook.core.workloads.request import controller_of
 from webhook.core.workloads.schema import OWNER, POD_SPEC, typed
 from webhook.core.workloads.templates import UnreadableError, required_terms
-from webhook.core.workloads.wish import ALONE, Choices, Part, Wish, read_wish
+from webhook.core.workloads.wish import ALONE, NAMED_GROUP, Choices, Part, Wish, read_wish
 
 _METADATA = {
     **dict.fromkeys(("name", "namespace", "uid", "resourceVersion"), str),
@@ -49,10 +49,11 @@ JobFields = typed(
             "suspend": bool,
             "template": {"metadata": _POD_METADATA},
         },
-        "status": {"succeeded": int, "conditions[]": {"type": str, "status": Any}},
+        "status": {"succeeded": int, "failedIndexes": str, "conditions[]": {"type": str, "status": Any}},
     },
 )
 _ENDINGS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
+_INDEXES = re.compile(r"(\d{1,10})(?:-(\d{1,10}))?")
 _TIMESTAMP = re.compile(r"(\d{4})-(0[1-9]|1[0-2])-(\d\d).(\d\d):(\d\d):(\d\d)")
 
 
@@ -162,6 +163,8 @@ def read_job(fields: Json, now: float) -> Job | None:
         wish = read_wish(get(template, ("annotations", names.WISH)))
     except UnreadableError:
         return None
+    if wish.by in (ALONE, NAMED_GROUP):
+        return None  # Such a Job is no slice of a gang.
     name, uid = metadata.get("name") or "", metadata.get("uid") or ""
     owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": uid, "controller": True}
     who = membership(metadata.get("namespace") or "", {**template, "ownerReferences": [owner]}, wish)
@@ -175,7 +178,9 @@ def read_job(fields: Json, now: float) -> Job | None:
         who=who,
         created=_created(metadata, now),
         parallelism=parallelism,
-        remaining=0 if ended else max(0, min(parallelism, completions - succeeded)),
+        remaining=0
+        if ended
+        else max(0, min(parallelism, completions - succeeded - _count(status.get("failedIndexes")))),
         paused=bool(spec.get("suspend") or metadata.get("deletionTimestamp")),
         resizable=spec.get("completionMode") == "Indexed" and not succeeded,
         decision=get(metadata, ("annotations", names.DECISION)) or "",
@@ -253,6 +258,11 @@ def _occupant(metadata: Json, spec: Json, chips: int, member: Member | None) -> 
         lineage=member.who.lineage if member else "",
         leaving=bool(metadata.get("deletionTimestamp")),
     )
+
+
+def _count(indexes: str | None) -> int:
+    """Of a list such as 1,3-5."""
+    return sum(int(last or first) - int(first) + 1 for first, last in _INDEXES.findall(indexes or ""))
 
 
 @lru_cache(maxsize=1024)

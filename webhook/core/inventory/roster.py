@@ -10,29 +10,27 @@ from webhook.core.workloads.wish import ALONE
 
 # How long a gang with no pods keeps its age. A move takes a second or two, and a Job's retry up to a minute.
 _REMEMBERED_SECONDS = 90.0
+_LOSS_SECONDS = 900.0  # Longer than any wait for a replacement.
 
 Turn = tuple[int, float, str]  # Sorts the line: minus the priority, since when, and the gang.
 _encode = msgspec.json.Encoder().encode
 
 
 class Gang:
-    __slots__ = ("askers", "first", "id", "jobs", "members", "queued", "since", "touched", "turn", "unbound")
-
     def __init__(self, first: Member, jobs: dict[int, Job], now: float) -> None:
         self.id = first.who.gang
         self.first = first  # Speaks for all in what they share. It may be gone.
         self.members: dict[str, Member] = {}
         self.unbound: dict[str, Member] = {}
+        self.bound = 0  # The members that are bound and take chips.
+        self.ran = False  # Whether any ever was.
+        self.lost: list[Member] = []  # Those that were bound and have gone, since a new one last came.
         self.askers = 0  # The members that were let through for the autoscaler.
         self.jobs = jobs  # By slice.
         self.since = min(first.created, first.seat.since or now, *(job.created for job in jobs.values()))
         self.touched = now  # When a pod last came, went, was let through or was bound.
         self.turn = 0
         self.queued: tuple[bytes, Turn] | None = None  # Where it stands in the line.
-
-    @property
-    def bound(self) -> int:
-        return len(self.members) - len(self.unbound)
 
     @property
     def is_single(self) -> bool:
@@ -50,6 +48,7 @@ class Roster:
         # Gangs with no pod bound, in order. Those that want the same share a list, so that only its head need be tried.
         self.line: dict[bytes, list[Turn]] = {}
         self.short: dict[str, Gang] = {}  # Those with some pods bound, and others that wait or only asked.
+        self.thinned: dict[str, Gang] = {}  # Those that run on after losing pods.
         self.by_lineage: dict[str, dict[str, Gang]] = {}
         self._members: dict[str, Member] = {}
         self._versions: dict[str, str] = {}
@@ -81,15 +80,20 @@ class Roster:
             return False
         if before:
             self._leave(self.gangs[before.who.gang], before)
+            if before.node and before.chips and not (member and member.uid == before.uid):
+                self.gangs[before.who.gang].lost.append(before)
         if member:
             self._members[key] = member
-            self._join(self.gangs.get(member.who.gang) or self._found(member, now), member)
+            joined = self.gangs.get(member.who.gang) or self._found(member, now)
+            self._join(joined, member)
+            if member.chips and not (before and before.uid == member.uid):
+                joined.lost = []
         else:
             del self._members[key], self._versions[key]
-        for gang in {each.who.gang for each in (before, member) if each}:
+        for changed in {each.who.gang for each in (before, member) if each}:
             if _standing(before) != _standing(member):
-                self.gangs[gang].touched = now
-            self._file(self.gangs[gang])
+                self.gangs[changed].touched = now
+            self._file(self.gangs[changed])
         return True
 
     def set_job(self, key: str, job: Job | None) -> bool:
@@ -110,6 +114,9 @@ class Roster:
     def forget(self, now: float) -> None:
         for gang in [each for each in self._empty.values() if now - each.touched > _REMEMBERED_SECONDS]:
             self._drop(gang)
+        for gang in [each for each in self.thinned.values() if now - each.touched > _LOSS_SECONDS]:
+            gang.lost = []
+            self._file(gang)
 
     def newcomer(self, member: Member, now: float) -> Gang:
         """The gang that this pod would found. One that follows another keeps its place in line."""
@@ -129,6 +136,8 @@ class Roster:
         if member.who.lineage == gang.first.who.lineage and not member.node and (member.chips or not gang.members):
             gang.first = member  # The latest knows best what a policy or Kueue now allows.
         gang.members[member.name] = member
+        gang.bound += bool(member.node and member.chips)
+        gang.ran |= gang.bound > 0
         gang.askers += bool(member.seat.asked)
         gang.turn = 0 if member.seat.booking else max(gang.turn, member.seat.turn)
         if not member.node:
@@ -137,6 +146,7 @@ class Roster:
     def _leave(self, gang: Gang, member: Member) -> None:
         del gang.members[member.name]
         gang.unbound.pop(member.name, None)
+        gang.bound -= bool(member.node and member.chips)
         gang.askers -= bool(member.seat.asked)
 
     def _file(self, gang: Gang) -> None:
@@ -148,6 +158,9 @@ class Roster:
         gang.queued = None
         self.short.pop(gang.id, None)
         self._empty.pop(gang.id, None)
+        self.thinned.pop(gang.id, None)
+        if gang.bound and gang.lost:
+            self.thinned[gang.id] = gang
         if gang.bound and (gang.unbound or gang.askers):
             self.short[gang.id] = gang
         elif gang.unbound:

@@ -44,6 +44,7 @@ class Snapshot(Struct, frozen=True, eq=False):
 
     warden: bool = False
     rescue_after: float = RESCUE_AFTER  # How long a booked gang may stay unbound. With 0, no pod is ever deleted.
+    autoscaled: bool = False  # Whether the cluster autoscaler is known to run. Others may, unseen.
     dynamic_slicing: bool = False
     kueue_levels: tuple[tuple[str, ...], ...] | None = None  # Of each Topology. None if unknown.
     queues: dict[str, tuple[Flavor, ...]] = {}  # The flavors of each LocalQueue, by namespace and name.

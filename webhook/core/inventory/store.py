@@ -79,8 +79,18 @@ _DECLINES = Source(
     lambda event: get(event, ("involvedObject", "uid")) if event.get("reason") == "NotTriggerScaleUp" else None,
     query={"fieldSelector": "reason=NotTriggerScaleUp"},
 )
+_AUTOSCALER = "cluster-autoscaler-status"
 SOURCES = (
     *(NODES, PODS, JOBS, CLAIMS, _VOLUMES, _RUNTIME_CLASSES, _DECLINES),
+    Source(
+        "ConfigMap",
+        "",
+        ("v1",),
+        "configmaps",
+        _fields(),
+        lambda status: key_of(status) == f"kube-system/{_AUTOSCALER}" or None,
+        query={"fieldSelector": f"metadata.name={_AUTOSCALER}"},
+    ),
     Source(
         "Namespace",
         "",
@@ -172,7 +182,7 @@ class Store:
         if source is PODS:
             return self._set_pod(key, fields, now)
         if source is JOBS:
-            return self._set_job(key, pods.read_job(fields, now) if fields else None)
+            return self.inventory.roster.set_job(key, pods.read_job(fields, now) if fields else None)
         if source is not NODES:
             return self._set_fact(source, key, source.fact(fields) if fields and source.fact else None)
         node = nodes.read_node(fields) if fields else None
@@ -215,6 +225,7 @@ class Store:
             self._snapshot = Snapshot(
                 warden=self._warden or bool(facts["ValidatingWebhookConfiguration"]),
                 rescue_after=self._rescue_after,
+                autoscaled=bool(facts["ConfigMap"]),
                 dynamic_slicing=bool(facts[NODES.kind] and facts["AdmissionCheck"]),
                 kueue_levels=tuple(facts["Topology"].values()),
                 queues=self._queues(),
@@ -250,9 +261,6 @@ class Store:
             for label in filter(None, (*part.choices.domains, part.alone_in)):
                 inventory.room.index(label)
         return True
-
-    def _set_job(self, key: str, job: pods.Job | None) -> bool:
-        return self.inventory.roster.set_job(key, job if job and job.who.gang else None)
 
     def _set_fact(self, source: Source, key: str, fact: object) -> bool:
         facts = self._facts[source.kind]

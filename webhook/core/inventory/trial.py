@@ -1,5 +1,9 @@
 """A what-if on top of the inventory: room taken and given back, all of which can be rolled back."""
 
+from collections.abc import Iterator
+from itertools import chain, islice
+
+from webhook.core.inventory.ledger import Place
 from webhook.core.inventory.room import Domain, Host
 from webhook.core.inventory.snapshot import Inventory
 from webhook.core.workloads.amounts import NO_LOAD, Load
@@ -14,10 +18,12 @@ class Trial:
         self.room = inventory.room
         self.idle = idle
         self.lent: dict[str, set[str]] = {}  # Hosts with room given back, and the gangs to be evicted for it.
+        self.vacant: set[str] = set()  # Those of them that no pod has to leave first.
         self._taken: dict[str, Load] = {}
         self._closed: dict[Domain, int] = {}
         self._marks: dict[str, None] = {}
         self._lendings: list[tuple[str, set[str] | None]] = []
+        self._reserved: list[tuple[str, Place, int]] = []
         self._log: list[tuple[str, Load, int]] = []
 
     def taken(self, host: Host) -> Load:
@@ -46,6 +52,28 @@ class Trial:
         self._lendings.append((node, self.lent.get(node)))
         self.lent[node] = self.lent.get(node, set()) | ({victim} if victim else set())
 
+    def hand_over(self, node: str, load: Load) -> None:
+        """Count as free the room of a booking that has no pod."""
+        self.lend(node, load)
+        self.vacant.add(node)
+
+    def reserve(self, node: str, load: Load, pods: int, place: Place) -> None:
+        """Take room for good, for pods that must be in that place."""
+        self._add(node, load, pods)
+        self._reserved.append((node, place, load.chips))
+
+    def reserved(self) -> Iterator[tuple[Host, Place, int]]:
+        """A host for each slice that has room held, with that slice's place and the chips of its pods."""
+        held = () if self.idle else self.inventory.bookings.held.values()
+        booked = (
+            (node, each.spots[number].place, each.booking.loads[role].chips)
+            for each in held
+            for number, seats in each.open.items()
+            for node, role in islice(seats, 1)
+        )
+        hosts = self.room.hosts
+        return ((hosts[node], place, chips) for node, place, chips in chain(self._reserved, booked) if node in hosts)
+
     def mark(self, mark: str) -> None:
         self._marks[mark] = None
 
@@ -61,6 +89,7 @@ class Trial:
             self._add(node, load, -times)
         while len(self._lendings) > point[2]:
             node, before = self._lendings.pop()
+            self.vacant.discard(node)
             self.lent.pop(node) if before is None else self.lent.update({node: before})
         while len(self._marks) > point[1]:
             self._marks.popitem()

@@ -127,7 +127,7 @@ def _with_member(inventory: Inventory, known: Gang | None, member: Member, now: 
     """The gang as it will be. Its earlier pods are left out if this one is their new leader."""
     gang = inventory.roster.newcomer(member, now)
     if known and not member.who.leads and member.who.gang not in inventory.bookings.held:
-        gang.turn = known.turn
+        gang.turn, gang.bound, gang.ran = known.turn, known.bound, known.ran
         if known.unbound:
             # It only waits with them, and a large gang is not copied for each of its pods.
             gang.members, gang.unbound = known.members, known.unbound

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from webhook.core import names
 from webhook.core.inventory.ledger import Place, Spot
+from webhook.core.inventory.room import Host
 from webhook.core.inventory.trial import Trial
 from webhook.core.placement.alternatives import Option, alternatives, slice_key
 from webhook.core.placement.fit import fit_of
@@ -25,6 +26,8 @@ from webhook.core.workloads.amounts import Load
 # Options tried for one gang. Far above real use; it bounds the time that a list of lists can take.
 _MAX_TRIES = 512
 _MAX_MISSES = 24
+_MAX_RESERVED = 128
+_MAX_VALUES = 64  # Of one label in a place.
 
 
 class Miss(Struct, frozen=True):
@@ -73,6 +76,7 @@ class Assignment:
         self._keeps = keeps
         self._fits = [fit_of(needs, want.pod, trial) for needs in want.needs]
         self._misses: list[Miss] = []
+        self._reserved: list[tuple[Host, Place, int]] | None = None
         self._tries = 0
         self._most = 0
 
@@ -99,6 +103,7 @@ class Assignment:
     def seeks(self, kin: Kin, demand: Demand, option: Option) -> Iterator[Seek]:
         """The ways to place one slice, the tightest domain first."""
         place = kin.choices.lists | option.pins
+        place |= {key: (value,) for key, value in self.want.stuck_with.items() if key not in option.pins}
         crew = [(self._fits[role].within(place), role, count) for role, count in demand.crew]
         fit, part = crew[0][0], demand.part
         if kin.choices.resize and option.own and fit.resource == names.TPU and demand.within is None:
@@ -213,12 +218,27 @@ class Assignment:
             labels.append(names.NODE_POOL)
             parts = [each for each in found.hosts[0][0].domains if each.pool] if len(found.hosts) == 1 else ()
             labels += [min(parts, key=lambda each: len(each.hosts)).level.key] if parts else []
-        place = dict(option.pins)
-        for key in labels:
-            values = tuple(dict.fromkeys(host.node.labels.get(key) for host, _ in found.hosts))
-            if None not in values and len(values) <= 64:
-                place[key] = values
+        place = option.pins | _values_on(found, labels)
+        if self._could_stray(place, seek, found):
+            place |= _values_on(found, [names.HOSTNAME])
         return Spot(number, place, option.own, tuple((*seat, count) for seat, count in seats.items()))
+
+    def _could_stray(self, place: Place, seek: Seek, found: Found) -> bool:
+        """Whether the scheduler could give its pods a host held for others, who could not use theirs instead."""
+        if seek.key and seek.fit.resource == names.TPU:
+            return False  # It has all the hosts of its slice.
+        if self._reserved is None:
+            self._reserved = list(islice(self.trial.reserved(), _MAX_RESERVED))
+        own, chips = found.hosts[0][0].node, seek.fit.load.chips
+        return any(
+            host.node.is_in(place) and not (held == chips and own.is_in(theirs)) and seek.fit.refusal(host) is None
+            for host, theirs, held in self._reserved
+        )
+
+
+def _values_on(found: Found, keys: list[str]) -> Place:
+    seen = {key: tuple(dict.fromkeys(host.node.labels.get(key) for host, _ in found.hosts)) for key in keys}
+    return {key: values for key, values in seen.items() if None not in values and len(values) <= _MAX_VALUES}
 
 
 def _labels_of(key: str) -> tuple[str, ...]:

@@ -20,6 +20,7 @@ def changes_for(served: Served, booked: Booked, now: float, gang_id: str = "") -
         words=words.booked_line(booked, rejoins=gang.bound > 0),
         rank=booked.rank,
         whole=not gang.bound,
+        replaces=not (gang.bound or gang.is_single),
         late=any(part.late for part in first.wish.parts),
         over=first.priority if booked.victims else None,
         marks=booked.marks,

@@ -94,7 +94,8 @@ class _Dispatch:
 
     def _recall_strays(self, gang: Gang, state: State, booking: float | None) -> bool:
         """Those let through by that booking, or with 0 by any."""
-        strays = [each for each in gang.members.values() if each.seat.booking and booking in (0, each.seat.booking)]
+        sent = (each for each in gang.members.values() if each.seat.booking and booking in (0, each.seat.booking))
+        strays = [each for each in sent if each.chips or not (each.node and each.wish.size)]
         self._take(state, Signal.STRAYS if strays else None, {Step.RECALL: lambda: self._steps.recall(gang, strays)})
         return bool(strays)
 
@@ -121,8 +122,9 @@ class _Dispatch:
 
     def _autoscaler_signal(self, gang: Gang, state: State, turn: int, could_fit: bool) -> Signal | None:
         if not life.is_movable(gang, self._snapshot):
-            # Letting these through cannot be undone, so it is done only where no node that exists could serve them.
-            return None if could_fit or self._now - gang.touched < asking.ASK_AFTER_SECONDS else Signal.NO_ROOM
+            # Letting these through cannot be undone, so it is done only where new nodes may come, or must.
+            is_due = self._now - gang.touched > asking.ASK_AFTER_SECONDS
+            return Signal.NO_ROOM if is_due and (self._snapshot.autoscaled or not could_fit) else None
         if state is State.ASKING:
             return Signal.DECLINED if asking.is_declined(gang, turn, self._inventory, self._now) else Signal.NO_ROOM
         waited = self._now - gang.touched

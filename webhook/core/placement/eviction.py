@@ -31,10 +31,9 @@ def by_eviction(want: Want, priority: int, waiting: Waiting, trial: Trial, keeps
         node for node in occupants.nodes_below(priority) if node in room.hosts and room.hosts[node].profile in profiles
     )
     point = trial.point()
-    own = dict(trial.lent)
     for node in dict.fromkeys(islice(suitable, _MAX_NODES)):
         for pod in occupants.on(node):
-            if pod.priority < priority and pod.gang != want.pod.replaces and not (pod.leaving and node in own):
+            if pod.priority < priority and not want.pod.succeeds(pod):
                 trial.lend(node, pod.load, pod.gang)
     found = []
     if trial.point() != point:

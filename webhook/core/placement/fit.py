@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from webhook.core import names, selectors
 from webhook.core.inventory.ledger import Place
+from webhook.core.inventory.pods import Occupant
 from webhook.core.inventory.room import Host, Profile, Room
 from webhook.core.inventory.trial import Trial
 from webhook.core.reasons import Reason, Why, because
@@ -26,8 +28,11 @@ class Pod(Struct, frozen=True):
     namespace: str
     labels: str = ""
     lineage: str = ""
-    replaces: str = ""  # The gang whose bound pods are about to go.
+    replaces: bool = False  # Every bound pod of its lineage is about to go, even those that do not show it yet.
     avoid: tuple[Place, ...] = ()
+
+    def succeeds(self, occupant: Occupant) -> bool:
+        return bool(self.lineage) and occupant.lineage == self.lineage and (self.replaces or occupant.leaving)
 
 
 class Fit(Struct, frozen=True):
@@ -130,6 +135,20 @@ def fit_of(needs: Needs, pod: Pod, trial: Trial) -> Fit:
     return Fit(needs.resource, load, tolerations, bounds, terms, pod.avoid, impossible, alone, together)
 
 
+def lasting(needs: Needs, pod: Pod, trial: Trial) -> Needs:
+    """With the bars that would stand even in an idle cluster: those of pods that it must be near, or of its like."""
+    like = tuple(term for term in needs.apart if term.matches(pod.namespace, pod.labels))
+    if not (like or needs.near):
+        return needs
+    required, barred = dict(needs.required), dict(needs.barred)
+    for key, bounds, _ in _bounds_by_pods(replace(needs, apart=like), replace(pod, labels=""), trial):
+        if bounds.only is None:
+            barred[key] = (*barred.get(key, ()), *sorted(bounds.never))
+        else:
+            required[key] = tuple(sorted(bounds.only))
+    return replace(needs, required=required, barred=barred)
+
+
 def _selected(key: str) -> Reason:
     return Reason(Why.SELECTED_OUT, {"key": key})
 
@@ -146,11 +165,7 @@ def _bounds_by_pods(needs: Needs, pod: Pod, trial: Trial) -> Iterator[tuple[str,
     room, occupants = trial.room, trial.inventory.occupants
 
     def values(term: PodTerm) -> set[str | None]:
-        return {
-            room.label(each.node, term.key)
-            for each in occupants.matching(term)
-            if each.gang != pod.replaces and not (each.leaving and each.lineage == pod.lineage)
-        }
+        return {room.label(each.node, term.key) for each in occupants.matching(term) if not pod.succeeds(each)}
 
     for term in needs.near:
         # With no such pod in sight it may be one of this very gang, so the scheduler must judge.

@@ -12,11 +12,13 @@ from enum import Enum, auto
 from webhook.core.inventory.ledger import Note
 from webhook.core.inventory.roster import Gang
 from webhook.core.inventory.snapshot import Inventory, Snapshot
+from webhook.core.placement.wants import is_multi_host
 from webhook.core.reasons import Reason, Why, because
 from webhook.core.workloads.wish import NAMED_GROUP
 
 # Longer than one watch is ever likely to be behind another.
 SETTLE_SECONDS = 2.0
+_REGATHER_SECONDS = 60.0
 
 
 class State(Enum):
@@ -90,10 +92,12 @@ def why_gathering(gang: Gang, inventory: Inventory, now: float) -> Reason | None
     note = note_of(gang, inventory, now)
     # Where the rest come only once the first are bound, waiting for all of them would be for ever.
     stepwise = note and (first.who.leads or any(part.late or part.alone_in for part in wish.parts))
-    if must_gather(gang) or (note and note.incomplete and (now < note.until or not stepwise)):
-        size = wish.size or expected_pods(gang)
-        return because(Why.INCOMPLETE, came=len(gang.members), pods=size) if len(gang.members) < size else None
-    return None
+    awaits_all = must_gather(gang) or (note and note.incomplete and (now < note.until or not stepwise))
+    size = wish.size or expected_pods(gang)
+    # Some of a group that has run may have finished for good, and nothing says which.
+    gave_up = wish.size and gang.ran and size_of(gang) < size and now - gang.touched > _REGATHER_SECONDS
+    is_short = awaits_all and len(gang.members) < size and not gave_up
+    return because(Why.INCOMPLETE, came=len(gang.members), pods=size) if is_short else None
 
 
 def is_unsettled(gang: Gang, inventory: Inventory, now: float) -> bool:
@@ -113,6 +117,14 @@ def is_movable(gang: Gang, snapshot: Snapshot) -> bool:
     if gang.first.wish.by == NAMED_GROUP and not all(member.who.owner for member in gang.members.values()):
         return False
     return bool(snapshot.rescue_after and gang.first.who.owner)
+
+
+def size_of(gang: Gang) -> int:
+    """How many pods are to be waited for."""
+    wish = gang.first.wish
+    if not wish.size:
+        return expected_pods(gang)
+    return len(gang.members) if gang.ran and not is_multi_host(wish.parts[0].choices, wish.needs[0]) else wish.size
 
 
 def expected_pods(gang: Gang) -> int:

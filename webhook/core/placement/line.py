@@ -27,9 +27,11 @@ from webhook.core.placement.wanted import wanted_by
 from webhook.core.placement.wants import Want, missing_demands, whole_demands, wish_of
 from webhook.core.providers.gke import warden
 from webhook.core.text import shown
+from webhook.core.workloads.amounts import Load
 
 # The scheduler retries a pod within 10 s. One that it has left beside room for longer has some other trouble.
 _SCHEDULER_SECONDS = 12.0
+_REPLACEMENT_SECONDS = 45.0  # A Job waits 10 s after its first failure, 20 s after its second and 40 s after its third.
 _MAX_BOOKED = 128  # In one pass. Another follows at once.
 _MAX_OUTSIDERS = 256  # Unrouted pods that are found room for in one pass.
 _IN_LINE = (State.WAITING, State.ASKING)
@@ -59,6 +61,9 @@ class Line:
         self._keeps = Keeps()
         self._inherited: set[str] = set()
         self._outsiders = 0
+        self._holds = {gang.id: list(self._room_lost_by(gang)) for gang in snapshot.inventory.roster.thinned.values()}
+        for node, load in (each for holds in self._holds.values() for each in holds):
+            self._trial.reserve(node, load, 1, {names.HOSTNAME: (node,)})
 
     def answer(self, may_resize: bool = False) -> Served:
         """For the newcomer."""
@@ -77,7 +82,8 @@ class Line:
         inventory = self._inventory
         heap = self._heads()
         for gang in sorted(inventory.roster.short.values(), key=turn_of):
-            if gang.unbound and gang.id not in inventory.bookings.held and not self._is_held_up(gang):
+            lacks = any(each.chips or each.gated for each in gang.unbound.values())
+            if lacks and gang.id not in inventory.bookings.held and not self._is_held_up(gang):
                 yield self._repair(gang, tell)
         failed: set[object] = set()
         booked = 0
@@ -155,18 +161,22 @@ class Line:
 
     def _repair(self, gang: Gang, tell: bool) -> Served:
         """A gang that has started comes before the line."""
+        for node, load in self._holds.pop(gang.id, ()):
+            self._trial.take(node, load, -1)
         wish = wish_of(gang)
         demands = missing_demands(gang, wish, self._trial.room)
         if demands is None:
             return Served(gang, NO_PLACE)
         want = replace(self._want(gang, may_resize=False), demands=demands, allowed=None)
         return Served(
-            gang, self._place(gang, replace(want, pod=replace(want.pod, replaces="")), NOTHING_KEPT, None, tell)
+            gang, self._place(gang, replace(want, pod=replace(want.pod, replaces=False)), NOTHING_KEPT, None, tell)
         )
 
     def _place(self, gang: Gang, want: Want, keeps: Keeps, vacant: Booking | None, tell: bool) -> Booked | Waiting:
         """Assign with the room that is the gang's own counted as free, and take what it is given."""
         trial, first = self._trial, gang.first
+        if not want.demands and any(each.chips for each in gang.unbound.values()):
+            return NO_PLACE  # Its Job is over, or is about to stop these pods.
         point = trial.point()
         self._lend_own(gang, want, vacant)
         outcome = assign(want, trial, keeps)
@@ -179,23 +189,31 @@ class Line:
             outcome = explained(outcome, want, trial, keeps, every_choice=self._every_choice)
         trial.roll_back(point)
         if isinstance(outcome, Booked):
-            for node, role, pods in (seat for spot in outcome.spots for seat in spot.seats):
-                trial.take(node, outcome.loads[role], pods)
+            for spot in outcome.spots:
+                for node, role, pods in spot.seats:
+                    trial.reserve(node, outcome.loads[role], pods, spot.place)
             for mark in outcome.marks:
                 trial.mark(mark)
         return outcome
 
     def _lend_own(self, gang: Gang, want: Want, vacant: Booking | None) -> None:
         inventory, lineage = self._inventory, gang.first.who.lineage
-        replaced = inventory.roster.gangs.get(want.pod.replaces)
         nodes = {*inventory.occupants.leaving.get(lineage, ())}
-        nodes.update(member.node for member in (replaced.members.values() if replaced else ()) if member.node)
+        for earlier in inventory.roster.by_lineage.get(lineage, {}).values() if want.pod.replaces else ():
+            nodes.update(member.node for member in earlier.members.values() if earlier.bound and member.node)
         for node in sorted(nodes):
-            for pod in inventory.occupants.on(node):
-                if (pod.leaving and pod.lineage == lineage) or pod.gang == want.pod.replaces:
-                    self._trial.lend(node, pod.load)
+            for pod in filter(want.pod.succeeds, inventory.occupants.on(node)):
+                self._trial.lend(node, pod.load)
         for node, load, pods in inventory.bookings.held[vacant.gang].open_seats() if vacant else ():
-            self._trial.lend(node, load.plus(load, pods - 1))
+            self._trial.hand_over(node, load.plus(load, pods - 1))
+
+    def _room_lost_by(self, gang: Gang) -> Iterator[tuple[str, Load]]:
+        """A running gang's hosts stay its own while their pods' replacements may still come."""
+        missing = life.size_of(gang) - len(gang.members)
+        for member in gang.lost[-missing:] if missing > 0 and gang.id not in self._inventory.bookings.held else ():
+            host = self._trial.room.hosts.get(member.node)
+            if host and self._now - max(host.freed, gang.touched) < _REPLACEMENT_SECONDS:
+                yield member.node, member.wish.needs[member.wish.me].load
 
     def _keep(self, gang: Gang, want: Want) -> bool:
         """Keep its room from those behind it. False if there is none that could hold it."""
@@ -216,14 +234,17 @@ class Line:
         if turn and turn >= asking.turns_in(gang):
             demands = tuple(replace(each, choices=asking.widened(each.choices, self._trial.room)) for each in demands)
         avoid = note.avoid if note and self._now < note.until else ()
-        made = next((each for each in gang.unbound.values() if each.uid), None) if not movable else None
+        made = next((each for each in gang.unbound.values() if each.uid and each.chips), None) if not movable else None
+        selected = made.selector if made else {}
         return Want(
-            Pod(first.who.subject.namespace, first.labels, first.who.lineage, gang.id, avoid),
+            Pod(first.who.subject.namespace, first.labels, first.who.lineage, not gang.is_single, avoid),
             wish.needs,
             demands,
             is_single=gang.is_single,
             one_topology=self._snapshot.warden,
-            stuck_with=dict(made.selector) if made else {},
+            stuck_with={
+                key: selected[key] for key in selected if key in warden.ONE_VALUE_KEYS or not (made and made.gated)
+            },
             allowed=turn + 1 if wish.patience and turn + 1 < asking.turns_in(gang) else None,
         )
 

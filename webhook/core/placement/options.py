@@ -15,6 +15,7 @@ from webhook.core.tree import EMPTY
 from webhook.core.workloads.amounts import UNREADABLE
 from webhook.core.workloads.ask import Ask, Values
 from webhook.core.workloads.podsets import PodSet
+from webhook.core.workloads.templates import field_at
 from webhook.core.workloads.wish import Choices
 
 
@@ -69,8 +70,8 @@ def options_of(pods: PodSet, defaults: Ask, can_slice: bool, remarks: Remarks) -
     if shapes.topologies:
         lists = {names.TOPOLOGY: shapes.topologies, **lists}
     hosts, domains = hosts_of(pods, shapes.own), _domains(pods, lists, remarks)
-    if bool(ask.group) != bool(ask.group_size):
-        remarks.deny(Why.HALF_A_GROUP)
+    if ask.group or ask.group_size:
+        _check_group(pods, remarks)
     if ask.together == "pod" and hosts > 1:
         remarks.deny(Why.SLICE_CANNOT_PART, own=shapes.own, hosts=hosts)
     choices = Choices(lists, shapes.own, shapes.owns, shapes.pairs, shapes.wider, bool(ask.resize), domains)
@@ -94,6 +95,17 @@ def own_routes(pods: PodSet, lists: dict[str, Values]) -> list[dict[str, selecto
     """What the user's selector and affinity allow, apart from the labels that we choose."""
     selector = {key: value for key, value in pods.template.selector.items() if key not in lists}
     return selectors.routes(selector, lift(pods.terms, lifted(pods, lists)))
+
+
+def _check_group(pods: PodSet, remarks: Remarks) -> None:
+    slot, document = pods.template.slot, pods.workload.object
+    if not (pods.ask.group and pods.ask.group_size):
+        remarks.deny(Why.HALF_A_GROUP)
+    elif pods.ask.group_size > 1 and pods.template.copies > 1:
+        if slot.made_at_once and field_at(document, slot.made_at_once[0], 0) != slot.made_at_once[1]:
+            remarks.deny(Why.MADE_ONE_BY_ONE, field=slot.made_at_once[0], value=slot.made_at_once[1])
+        if slot.replaced_at_once and field_at(document, slot.replaced_at_once[0], 0) != slot.replaced_at_once[1]:
+            remarks.warn(Why.REPLACED_ONE_BY_ONE, field=slot.replaced_at_once[0], value=slot.replaced_at_once[1])
 
 
 def _constraints(pods: PodSet, defaults: Ask, remarks: Remarks) -> dict[str, Values]:

@@ -68,7 +68,8 @@ def hosts_of(trial: Trial, domain: Domain) -> Iterable[Host]:
     lent = [host for name, host in domain.hosts.items() if name in trial.lent]
     lent.sort(key=lambda host: sorted(trial.lent[host.node.name]))
     free = (host for name, host in domain.open.items() if name not in trial.lent)
-    return chain(free, lent) if any(trial.lent[host.node.name] for host in lent) else chain(lent, free)
+    vacant = [host for host in lent if host.node.name in trial.vacant]
+    return chain(vacant, free, (host for host in lent if host.node.name not in trial.vacant))
 
 
 def obstacle(trial: Trial, seek: Seek, fit: Fit, host: Host) -> Reason | None:
@@ -152,12 +153,11 @@ def _is_idle_around(trial: Trial, host: Host, key: str) -> bool:
 
 
 def _with_lent(trial: Trial, level: Level, free: Iterable[Domain]) -> Iterable[Domain]:
-    """A gang's own place comes before a free one, and a free one before an eviction."""
+    """In order: the place that was booked for it, a free one, one that its own pods are leaving, an eviction."""
     hosts = filter(None, map(trial.room.hosts.get, trial.lent))
     lent = list({domain: None for host in hosts for domain in host.domains if domain.level is level})
-    costs = {domain: rank.eviction_cost(domain, trial.lent) for domain in lent}
-    lent.sort(key=costs.__getitem__)
-    return chain((each for each in lent if not costs[each][0]), free, lent)
+    vacant = (domain for domain in lent if not trial.vacant.isdisjoint(domain.hosts))
+    return chain(vacant, free, sorted(lent, key=lambda domain: rank.eviction_cost(domain, trial.lent)))
 
 
 def _named_shelves(trial: Trial, fit: Fit, level: Level) -> list[tuple[Rank, dict[Domain, None]]] | None:

@@ -22,6 +22,7 @@ _VACANT_SECONDS = 5.0  # For a single pod's successor.
 # These count from the booking.
 _MAKING_WAY_SECONDS = 600.0  # For pods that are shutting down on its hosts.
 _LONGEST_SECONDS = 120.0
+_LATE_SECONDS = 600.0  # For pods that come once others are ready.
 _SECONDS_PER_POD = 0.2
 
 
@@ -30,16 +31,17 @@ def of_booked(gang: Gang | None, held: Held, snapshot: Snapshot, now: float) -> 
     booking = held.booking
     if gang is None or not gang.members:
         return _of_empty(gang, held, snapshot.inventory, now)
-    if not gang.unbound and (not held.open or is_complete(gang)):
+    if not gang.unbound and (not held.open or (booking.whole and is_complete(gang))):
         # A new leader's booking finds the old group still complete.
         return (
             (Signal.BOUND, None) if held.came or gang.askers or now - booking.made > _VACANT_SECONDS else (None, None)
         )
     if failure := _failure(gang, held, snapshot, now):
         return Signal.FAILED, failure
-    if not held.open and not any(member.slice in held.spots and member.gated for member in gang.unbound.values()):
-        return Signal.BOUND, None
-    return Signal.UNSEATED, None
+    if booking.late and not gang.unbound and now - booking.made > _LATE_SECONDS:
+        return Signal.DESERTED, None  # Those that come after all are found room then.
+    to_send = any(each.gated and (each.slice in held.spots or not each.chips) for each in gang.unbound.values())
+    return Signal.UNSEATED if held.open or to_send else Signal.BOUND, None
 
 
 def of_short(gang: Gang, snapshot: Snapshot, now: float) -> Signal | None:
@@ -62,13 +64,21 @@ def of_short(gang: Gang, snapshot: Snapshot, now: float) -> Signal | None:
 def is_complete(gang: Gang) -> bool:
     """Whether as many pods are bound as it needs."""
     wish = gang.first.wish
-    if gang.bound < (wish.size or life.expected_pods(gang)):
+    if wish.size:
+        return len(gang.members) - len(gang.unbound) >= min(wish.size, life.size_of(gang))
+    if gang.bound < min(wish.pods, life.expected_pods(gang)):
         return False
     bound = Counter(member.slice for member in gang.members.values() if member.node and member.chips)
-    return bool(wish.size) or all(
-        bound[number] >= (job.remaining if (job := gang.jobs.get(number)) else wish.pods_in(wish.part_of(number)))
-        for number in range(wish.slices)
-    )
+    return all(bound[number] >= _needed(gang, number) for number in range(wish.slices))
+
+
+def _needed(gang: Gang, number: int) -> int:
+    """Pods that its owner has added since are welcome, but it runs without them."""
+    wish, job = gang.first.wish, gang.jobs.get(number)
+    part = wish.part_of(number)
+    if job is None:
+        return wish.pods_in(part)
+    return job.remaining if part.choices.resize else min(job.remaining, wish.pods_in(part))
 
 
 def is_split(gang: Gang, room: Room) -> bool:
@@ -125,8 +135,8 @@ def _failure(gang: Gang, held: Held, snapshot: Snapshot, now: float) -> Reason |
     if refusal := next((each.refusal for each in sent if each.refusal), None):
         waited = _RETRIED_SECONDS if freed > booking.made else min(_REFUSED_SECONDS, limit)
         return because(Why.REFUSED, message=refusal) if quiet > waited else None
-    expected = gang.first.wish.size or life.expected_pods(gang)
-    if len(gang.members) < expected:
+    expected = life.size_of(gang)
+    if len(gang.members) < expected or not gang.unbound:
         return because(Why.ABSENT, came=len(gang.members), pods=expected) if quiet > _ABSENT_SECONDS else None
     # A booking whose pods cannot even be sent to it must not hold its room for long either.
     unsent = len(sent) < len(gang.unbound)

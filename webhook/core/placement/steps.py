@@ -52,7 +52,7 @@ class Steps:
         ]:
             self._do(gang, resizes)
             return
-        if life.must_gather(gang) and life.why_gathering(gang, self._inventory, self._now):
+        if booking.whole and life.must_gather(gang) and life.why_gathering(gang, self._inventory, self._now):
             return
         astray = [each for each in gang.members.values() if each.node and each.seat.asked] if booking.whole else []
         for member, spot in _seating(gang, held):
@@ -97,21 +97,22 @@ class Steps:
         wish, astray = gang.first.wish, []
         movable = life.is_movable(gang, self._snapshot)
         for member in gang.unbound.values():
-            if member.seat.asked and member.seat.turn == turn:
+            needs = member.wish.needs[member.wish.me if member.chips else member.wish.parts[0].crew[0][0]]
+            # A group's launcher would start at once, and wait for the rest.
+            if (member.seat.asked and member.seat.turn == turn) or not needs.load.chips:
                 continue
             choices = member.wish.part_of(member.slice).choices
             option = asking.option_in_turn(choices, turn)
             seat = Seat(asked=self._now, turn=turn, since=member.seat.since)
-            place = option.pins if member.chips else {}
+            place = option.pins
             if member.seat.asked and asking.option_in_turn(choices, member.seat.turn) == option:
                 self._do(gang, [Send(member, Pin(seat, line))])
             elif member.gated and can_take(member, place):
                 key = str((gang.queued and gang.queued[0], member.wish.me, option))
-                if key not in self._steering and member.chips:
-                    needs = member.wish.needs[member.wish.me]
+                if key not in self._steering:
                     self._steering[key] = asking.steering(needs, choices, option, wish.pods, self._inventory)
                 # Pods that cannot be made again must stay free to use whatever comes.
-                steering = self._steering.get(key, []) if movable else []
+                steering = self._steering[key] if movable else []
                 self._do(gang, [Send(member, Pin(seat, line, place, option.own, steering=steering))])
             else:
                 astray.append(member)

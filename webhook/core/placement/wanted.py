@@ -10,7 +10,7 @@ from webhook.core.inventory.snapshot import Inventory
 from webhook.core.inventory.trial import Trial
 from webhook.core.placement.alternatives import Option, in_turn
 from webhook.core.placement.assign import Assignment, Booked, assign
-from webhook.core.placement.fit import Pod
+from webhook.core.placement.fit import Pod, lasting
 from webhook.core.placement.keeps import Keeps, Wanted
 from webhook.core.placement.wants import SHARED_KEYS, Kin, Want
 
@@ -22,7 +22,8 @@ class _Question:
         self.want, self.inventory, self.keeps = want, inventory, keeps
         sizes = tuple((each.choices.count, each.choices.own, len(each.slices), each.crew) for each in want.demands)
         owned = frozenset(keeps.owned.profiles), tuple(wanted for wanted, _ in keeps.owned.parts)
-        self._key = (inventory, inventory.layout, kind, sizes, want.allowed, str(want.stuck_with), owned)
+        bars = str([(needs.required, needs.barred) for needs in want.needs if needs.near or needs.apart])
+        self._key = (inventory, inventory.layout, kind, bars, sizes, want.allowed, str(want.stuck_with), owned)
 
     def __hash__(self) -> int:
         return hash(self._key)
@@ -33,6 +34,8 @@ class _Question:
 
 def wanted_by(want: Want, kind: bytes, inventory: Inventory, keeps: Keeps) -> tuple[Wanted, ...]:
     """Nothing if it could not start even then. Pools that it may not borrow just now do not count."""
+    if any(needs.near or needs.apart for needs in want.needs):
+        want = replace(want, needs=tuple(lasting(needs, want.pod, Trial(inventory)) for needs in want.needs))
     return _answer(_Question(want, kind, inventory, keeps))
 
 

@@ -78,7 +78,7 @@ def wish_of(gang: Gang) -> Wish:
     if wish.by != NAMED_GROUP or is_multi_host(wish.parts[0].choices, wish.needs[0]):
         return wish
     needs = [wish.needs[0]]
-    counts = Counter({0: max(0, wish.size - len(gang.members))})
+    counts = Counter({0: 0 if gang.ran else max(0, wish.size - len(gang.members))})
     for member in gang.members.values():
         if member.wish.needs[0] not in needs:
             needs.append(member.wish.needs[0])

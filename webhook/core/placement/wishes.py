@@ -98,7 +98,10 @@ def _known_by(offer: Offer) -> str:
         return JOBSET.name
     spec = pods.template.root.get("spec") or EMPTY
     all_at_once = pods.indexed and spec.get("parallelism", 1) == spec.get("completions") and ask.wants_routing
-    is_gang = ask.together or options.hosts > 1 or options.choices.domains or all_at_once or _count(offer) == 1
+    has_one_pod = (
+        spec.get("parallelism", 1) == 1 and spec.get("completions", 1 if "parallelism" not in spec else 0) == 1
+    )
+    is_gang = ask.together or options.hosts > 1 or options.choices.domains or all_at_once or has_one_pod
     return JOB.name if is_gang or ask.resize else ALONE
 
 
@@ -182,28 +185,38 @@ def _joined(offers: list[Offer], name: str, late: bool) -> dict[Path, Wish]:
 
 
 def _of_group(offers: list[Offer], document: Json) -> dict[Path, Wish]:
-    """A leader and its workers, who may make several slices."""
+    """A leader and its workers, who may make several slices. The leader is in the first, unless it is unlike them."""
     worker, leader = offers[-1], offers[0] if len(offers) > 1 else None
-    template, kind = worker.pods.template, worker.pods.workload.kind.name
+    template, kind = worker.pods.template, worker.pods.workload.kind
     if template.slot.leads or not template.chips or not template.pods:
         return {}
-    each, late = template.per_slice or 1, _starts_in_order(template, document)
-    part = replace(_part(worker, kind), crew=((0, each),), late=late)
-    leads = leader.pods.template if leader else None
-    inside = bool(leads and leads.chips and leads.per_slice == each > 1)
-    count = max(1, (template.pods + inside) // each)
-    needs, parts, first = [needs_of(worker)], [replace(part, slices=count)], 0
-    if leader and leads and (leads.chips or leader.pods.grouped):
+    has_own_leader = field_at(document, kind.slots[0].path, 0) is not None
+    count, each, beside_leader = _subgroups(template, template.pods + has_own_leader, document)
+    part = replace(_part(worker, kind.name), crew=((0, each),), late=_starts_in_order(template, document))
+    needs, first = [needs_of(worker)], 0
+    crew: Crew = ((0, beside_leader + (not has_own_leader)),)
+    apart = []
+    if leader and (leader.pods.template.chips or leader.pods.grouped):
         needs.append(needs_of(leader))
-        if inside or (leads.chips and _is_same_hardware(*needs) and worker.options.hosts == 1):
-            crew: Crew = ((0, each - inside), (1, 1))
-            parts = [replace(part, crew=crew), replace(part, slices=count - 1)][: 1 + (count > 1)]
-        elif leads.chips:
-            parts, first = [*parts, Part(((1, 1),), leader.options.choices)], count
-    if len(needs) == count == 1 and not late:
+        joins = leader.pods.template.per_slice == template.per_slice and leader.pods.grouped
+        if joins or (_is_same_hardware(*needs) and worker.options.hosts == 1):
+            crew += ((1, 1),)
+        else:
+            apart, first = [Part(((1, 1),), leader.options.choices)], count
+    slices = [replace(part, crew=crew), replace(part, slices=count - 1)][: 1 + (count > 1)]
+    if len(needs) == count == 1 and not part.late:
         return {}
-    wish = Wish(1, kind, tuple(needs), tuple(parts), patience=worker.pods.ask.patience or 0)
-    return {template.path: wish} | ({leads.path: replace(wish, me=1, first=first)} if leads and len(needs) > 1 else {})
+    wish = Wish(1, kind.name, tuple(needs), (*slices, *apart), patience=worker.pods.ask.patience or 0)
+    led = {leader.pods.template.path: replace(wish, me=1, first=first)} if leader and len(needs) > 1 else {}
+    return {template.path: wish} | led
+
+
+def _subgroups(workers: Template, size: int, document: Json) -> tuple[int, int, int]:
+    """How many there are, the pods of each, and the workers in the first, as LeaderWorkerSet numbers them."""
+    each = field_at(document, workers.slot.part or "", 0)
+    each = each if type(each) is int and 0 < each <= size else size
+    leader_is_extra = (size - 1) % each == 0 and size % each != 0
+    return size // each, each, each if leader_is_extra else each - 1
 
 
 def _is_same_hardware(worker: Needs, leader: Needs) -> bool:

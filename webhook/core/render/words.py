@@ -125,7 +125,7 @@ def _places_of(booked: Booked, pins: Place) -> list[Place]:
 def _place_text(places: list[Place]) -> str:
     named: dict[str, Values] = {}
     for key, values in (item for place in places for item in place.items()):
-        if key != names.NODE_POOL and not names.is_sub_slice_label(key):
+        if key not in (names.NODE_POOL, names.HOSTNAME) and not names.is_sub_slice_label(key):
             named[key] = tuple(dict.fromkeys((*named.get(key, ()), *values)))
     return " in ".join(filter(None, (lists_text(named), _few(_values(places, names.NODE_POOL))))) or "any pool"
 

@@ -29,6 +29,9 @@ class Slot(Struct, frozen=True):
     leads: bool = False  # One pod of each group is made from this template.
     after: str | None = None  # The field that lists the templates which it waits for.
     order: str | None = None  # The field that may say that templates start one after another.
+    # A field, and the value that it must have for all its pods to be made at once, or to be replaced at once.
+    made_at_once: tuple[str, str] | None = None
+    replaced_at_once: tuple[str, str] | None = None
 
 
 class Ganging(Struct, frozen=True):
@@ -76,7 +79,8 @@ def _ray(spec: str) -> tuple[Slot, ...]:
 
 
 _JOBS = "spec.replicatedJobs[]"
-_REPLICAS = (Slot("spec.template", copies="spec.replicas"),)
+_DEPLOYED = Slot("spec.template", copies="spec.replicas", replaced_at_once=("spec.strategy.type", "Recreate"))
+_STATEFUL = Slot("spec.template", copies="spec.replicas", made_at_once=("spec.podManagementPolicy", "Parallel"))
 _GROUP = "spec.leaderWorkerTemplate"
 _LWS = "leaderworkerset.sigs.k8s.io/"
 _JOBSET = "jobset.sigs.k8s.io/"
@@ -115,8 +119,8 @@ KINDS = (
     POD,
     JOB,
     JOBSET,
-    Kind("Deployment", "apps/v1", "deployments", Role.DEFERRED, _REPLICAS),
-    Kind("StatefulSet", "apps/v1", "statefulsets", Role.DEFERRED, _REPLICAS, "statefulset-controller"),
+    Kind("Deployment", "apps/v1", "deployments", Role.DEFERRED, (_DEPLOYED,)),
+    Kind("StatefulSet", "apps/v1", "statefulsets", Role.DEFERRED, (_STATEFUL,), "statefulset-controller"),
     Kind("CronJob", "batch/v1", "cronjobs", Role.DEFERRED, (Slot("spec.jobTemplate", job=True),), "cronjob-controller"),
     Kind(
         "LeaderWorkerSet",

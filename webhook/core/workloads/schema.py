@@ -74,6 +74,8 @@ def _workload_fields() -> Json:
             _merge(fields, slot.path, _JOB if slot.job else _POD)
             for path in (slot.name, slot.copies, slot.min_copies, slot.size, slot.part, slot.order):
                 _merge(fields, path, Any)
+            for path, _ in filter(None, (slot.made_at_once, slot.replaced_at_once)):
+                _merge(fields, path, Any)
             _merge(fields, slot.after, list[_MAP])
     return fields
 

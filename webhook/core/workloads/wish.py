@@ -120,7 +120,7 @@ def _read(text: str) -> Wish:
             raise ValueError("a load is negative")
     for part in wish.parts:
         shapes = part.choices.lists.get(names.TOPOLOGY, ())
-        is_empty = not (part.slices and (wish.pods_in(part) or wish.by == NAMED_GROUP))
+        is_empty = not (part.slices and (wish.pods or wish.by == NAMED_GROUP))
         if is_empty or any(hardware.clean_shape(each) != each for each in shapes):
             raise ValueError("a part is empty, or lists what is no shape")
     if wish.me >= len(wish.needs):

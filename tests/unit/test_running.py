@@ -1,0 +1,213 @@
+"""What happens to a gang after it has started, and to gangs of unusual make."""
+
+import copy
+
+import pytest
+
+from sandbox.nodes import cpu_pool, gpu_pool, tpu_pool
+from sandbox.workloads import ask, deployment, job, leader_worker_set, pod, pod_spec
+from tests.offline import decide, feed, pod_from, policy_of
+from tests.world import World
+from webhook.core import names
+
+GPUS = ask(node_constraints=f"{names.GPU_ACCELERATOR}=h100|a100")
+ON_CPU_POOL = pod_spec(accelerator=None, chips=0, selector={names.NODE_POOL: "c"})
+
+
+def gpu(chips=4, **more):
+    return pod_spec(accelerator=None, resource="nvidia.com/gpu", chips=chips, **more)
+
+
+def h100s(count, **more):
+    return gpu_pool("h", count, accelerator="h100", **more)
+
+
+def report(world, stored, **status):
+    stored["status"] = status
+    feed(world.store, stored, now=world.now)
+
+
+def led_by(leader, size=3, annotations=None, worker=None, **group):
+    made = leader_worker_set("l", worker or pod_spec("2x4"), size, annotations)
+    made["spec"]["leaderWorkerTemplate"] |= {"leaderTemplate": {"spec": leader}, **group}
+    return made
+
+
+def with_workers_held_back(world, workload):
+    """As under `LeaderReady`, while the leader is not ready. Gives the workers."""
+    workload["spec"]["startupPolicy"] = "LeaderReady"
+    world.submit(workload, run=False)
+    workers = {name: world.wanted["l"].pop(name) for name in list(world.wanted["l"])[1:]}
+    world.run()
+    return workers
+
+
+def test_a_job_with_more_completions_than_pods_keeps_its_host_between_two_pods():
+    world = World(h100s(4))
+    long = job("j", gpu(), 4, ask(domain="subblock"))
+    long["spec"]["completions"] = 20
+    stored = world.submit(long)
+    world.submit(job("small", gpu(), 1, GPUS))
+    world.end("j", "j-0")
+    report(world, stored, succeeded=1)
+    world.wait(2)
+    world.add(stored, "j-4")
+    assert (world.where("j"), world.where("small"), world.remade) == (list("hhhh"), ["-"], 0)
+
+
+def test_a_failed_pod_keeps_its_host_through_the_job_controllers_back_off():
+    world = World(tpu_pool("a", "4x4"))
+    stored = world.submit(job("j", pod_spec("4x4"), 4, ask(topology="4x4|4x8")))
+    world.submit(job("small", pod_spec("2x2"), 1, ask(topology="2x2|4x4")))
+    world.end("j", "j-0")
+    world.wait(20)
+    world.add(stored, "j-0-again")
+    assert (world.where("j"), world.where("small"), world.remade) == (list("aaaa"), ["-"], 0)
+
+
+def test_raising_parallelism_past_the_room_stops_no_running_pod():
+    world = World(h100s(2))
+    queue = job("j", gpu(), 1, GPUS)
+    queue["spec"] |= {"completions": 100, "completionMode": "NonIndexed"}
+    stored = world.submit(queue)
+    stored["spec"]["parallelism"] = 3
+    report(world, stored)
+    world.add(stored, "j-1")
+    world.add(stored, "j-2")
+    world.wait(60)
+    assert (world.where("j"), world.remade) == (["h", "h", "-"], 0)
+
+
+def test_indexes_that_failed_for_good_are_not_waited_for():
+    world = World(h100s(3))
+    indexed = job("j", gpu(), 3, GPUS)
+    indexed["spec"]["backoffLimitPerIndex"] = 1
+    stored = world.submit(indexed)
+    world.end("j", "j-0")
+    world.end("j", "j-1")
+    report(world, stored, failedIndexes="0", succeeded=1)
+    world.remove("j-2")
+    world.wait(5)
+    assert (world.where("j"), world.remade) == (["h"], 0)
+
+
+@pytest.mark.parametrize(("busy", "where"), [(["h-0"], "-"), ([], "h")])
+def test_a_group_over_two_jobs_starts_whole_or_not_at_all(busy, where):
+    world = World(h100s(4), busy=busy)
+    grouped = GPUS | ask(group="r", group_size="4")
+    world.submit(job("a", gpu(), 1, grouped))
+    world.submit(job("b", gpu(), 3, grouped))
+    world.wait(4)
+    assert world.where("a") + world.where("b") == [where] * 4
+
+
+def test_a_group_with_a_finished_member_still_gets_replacements():
+    world = World(h100s(4))
+    stored = world.submit(job("j", gpu(), 3, GPUS | ask(group="r", group_size="3")))
+    world.end("j", "j-0")
+    report(world, stored, succeeded=1)
+    world.remove("j-1")
+    world.wait(5)
+    assert (world.where("j"), world.remade) == (["h", "h"], 0)
+
+
+def test_a_group_that_could_never_be_complete_is_refused():
+    one_by_one = deployment("s", gpu(), 2, GPUS | ask(group="r", group_size="2")) | {"kind": "StatefulSet"}
+    [fault] = decide(one_by_one, World(h100s(4)).store).faults
+    assert "set spec.podManagementPolicy to Parallel" in fault
+
+
+def test_a_replacement_in_a_group_of_two_slices_rejoins_its_own_slice():
+    world = World(tpu_pool("a", "2x4") + tpu_pool("b", "2x4"))
+    world.submit(deployment("d", pod_spec("2x4"), 4, ask(topology="2x4|4x4", group="r", group_size="4")))
+    before = world.where("d")
+    world.remove("d-3")
+    world.wait(5)
+    assert (sorted(before), world.where("d"), world.remade) == (list("aabb"), before, 0)
+
+
+def test_a_leader_without_chips_runs_where_its_own_selector_says():
+    world = World(tpu_pool("a", "2x4") + cpu_pool("c", 1), policy=policy_of(defaults={"topology": "2x4|4x4"}))
+    world.submit(led_by(ON_CPU_POOL))
+    assert world.where("l") == ["c", "a", "a"]
+
+
+def test_a_leader_without_chips_takes_no_seat_in_its_subgroup():
+    world = World(h100s(3) + cpu_pool("c", 1))
+    world.submit(led_by(ON_CPU_POOL, 4, GPUS, gpu(), subGroupPolicy={"subGroupSize": 2}))
+    world.wait(20)
+    assert (world.where("l"), world.remade) == (["c", "h", "h", "h"], 0)
+
+
+def test_a_leader_without_chips_does_not_take_its_gang_past_the_line():
+    hosts = [f"a-{number}" for number in range(4)]
+    world = World(tpu_pool("a", "4x4"), busy=hosts)
+    world.submit(job("old", pod_spec("4x4"), 4, ask(topology="4x4|4x8")))
+    world.wait(2)
+    world.submit(led_by(pod_spec("4x4", chips=0), 5, ask(topology="4x4|4x8"), pod_spec("4x4")))
+    world.wait(10)
+    world.free(*hosts)
+    world.wait(5)
+    assert (world.where("old"), world.where("l")) == (list("aaaa"), list("-----"))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_single_pod_cannot_stray_onto_a_host_that_is_held_for_a_gang(order):
+    world = World(h100s(3, subblock_size=2)[::order])
+    workers = with_workers_held_back(world, leader_worker_set("l", gpu(), 2, ask(domain="subblock")))
+    world.submit(deployment("d", gpu(), 1, GPUS))
+    world.wanted["l"] |= workers
+    world.wait(5)
+    assert (world.where("l"), world.where("d", names.HOSTNAME), world.remade) == (["h", "h"], ["h-2"], 0)
+
+
+def test_room_for_pods_that_come_late_is_held_for_ten_minutes():
+    world = World(tpu_pool("a", "4x4"))
+    with_workers_held_back(world, leader_worker_set("l", pod_spec("4x4"), 4, ask(topology="4x4|4x8")))
+    world.submit(job("small", pod_spec("2x2"), 1, ask(topology="2x2|4x4")))
+    world.wait(590)
+    assert world.where("small") == ["-"]
+    world.wait(30)
+    assert world.where("small") == ["a"]
+
+
+def test_an_unrouted_pod_that_its_own_anti_affinity_keeps_out_holds_nobody_up():
+    term = {"topologyKey": names.HOSTNAME, "labelSelector": {"matchLabels": {"app": "x"}}}
+    apart = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    world = World(h100s(2))
+    world.refuses = lambda each, node: each["metadata"]["name"] == "x-2"
+    for number, node in enumerate([{"nodeName": "h-0"}, {"nodeName": "h-1"}, {}]):
+        spec = gpu(1, affinity=apart, **node)
+        world.put(pod(f"x-{number}", spec, labels={"app": "x"}, namespace="ns", uid=f"x-{number}"))
+    world.wait(2)
+    world.submit(job("j", gpu(1), 1, GPUS))
+    assert world.where("j") == ["h"]
+
+
+def test_an_idle_pool_comes_before_one_that_the_gangs_own_pods_are_slow_to_leave():
+    world = World(tpu_pool("a", "2x4") + tpu_pool("b", "2x4"))
+    world.submit(job("j", pod_spec("2x4"), 2, ask(topology="2x4|4x4")))
+    assert world.where("j") == ["a", "a"]
+    for name in ("j-0", "j-1"):
+        leaving = copy.deepcopy(world.pods[name])
+        leaving["metadata"] |= {"name": f"old-{name}", "deletionTimestamp": "2027-01-01T00:00:00Z"}
+        world.remove(name)
+        world.put(leaving)
+    world.wait(5)
+    assert world.where("j") == ["b", "b"]
+
+
+def test_with_rescue_off_no_pod_is_ever_deleted():
+    world = World(tpu_pool("a", "2x4"), rescue_after=0)
+    world.refuses = lambda each, node: True
+    world.submit(job("j", pod_spec("2x4"), 2, ask(topology="2x4|4x4")))
+    world.wait(300)
+    assert (world.where("j"), world.remade) == (["-", "-"], 0)
+
+
+def test_a_surge_pod_of_a_full_group_disturbs_nobody():
+    world = World(tpu_pool("a", "2x4") + tpu_pool("b", "2x4"))
+    stored = world.submit(deployment("d", pod_spec("2x4"), 2, ask(topology="2x4|4x4", group="r", group_size="2")))
+    world.wanted["d"]["d-new"] = pod_from(stored | {"kind": "ReplicaSet"}, "d-new")
+    world.wait(60)
+    assert (world.where("d")[:2], world.remade) == (["a", "a"], 0)
