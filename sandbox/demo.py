@@ -1,5 +1,6 @@
 """`make demo`: the same jobs under a plain selector, a plain list and toporoute, on a real scheduler."""
 
+import copy
 import tempfile
 import time
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from sandbox.webhook import Webhook
 from sandbox.workloads import Object, ask, filler, job, jobset, pod, pod_spec, schemaless_crd
 from webhook.core import names
 from webhook.core.selectors import PREFERRED, REQUIRED
-from webhook.core.workloads.kinds import JOBSET
+from webhook.core.workloads.kinds import JOBSET, JOBSET_LABELS
 
 SHAPES = ("2x4", "4x4", "4x8")
 LIST = "|".join(SHAPES)
@@ -31,8 +32,10 @@ def main() -> None:
             _show_patch(cluster)
             _show_pods(cluster)
             _show_gangs(cluster)
+            _show_slices(cluster)
     click.echo(
-        f"\nDone in {time.monotonic() - began:.0f} s, and nothing is left running. Only the nodes were simulated."
+        f"\nDone in {time.monotonic() - began:.0f} s, and nothing is left running. "
+        "The nodes were simulated, and the demo made the JobSet's Jobs itself."
     )
 
 
@@ -50,8 +53,9 @@ def _show_patch(cluster: Cluster) -> None:
         click.secho(f"   - nodeSelector  {names.TOPOLOGY}: 2x4", fg="red")
     click.secho(f"   + required      {required['key']} In [{', '.join(required['values'])}]", fg="green")
     click.secho(f"   + preferred     {', '.join(weights)}", fg="green")
-    for key, value in template["metadata"]["annotations"].items():
-        click.secho(f"   + annotation    {key}: {value}", fg="green")
+    annotations = template["metadata"]["annotations"]
+    click.secho(f"   + annotation    {names.SLICE_TOPOLOGY}: {annotations[names.SLICE_TOPOLOGY]}", fg="green")
+    click.secho(f"   + annotation    {names.WISH}, by which its pods are booked together", fg="green")
 
 
 def _show_pods(cluster: Cluster) -> None:
@@ -80,17 +84,69 @@ def _show_gangs(cluster: Cluster) -> None:
         for index in range(JOBS):
             workload = build(f"job-{index}")
             workload["metadata"]["namespace"] = namespace
-            stored = cluster.create(workload)
-            nodes = _scheduled(cluster, namespace, f"batch.kubernetes.io/job-name=job-{index}", 2)
+            cluster.create(workload)
+            selector = f"batch.kubernetes.io/job-name=job-{index}"
+            nodes = _scheduled(cluster, namespace, selector, 2)
             outcome, colour = _outcome(nodes)
-            reason = stored["metadata"].get("annotations", {}).get(names.DECISION, "")
-            hosts = " ".join(f"{node or '-':9}" for node in nodes)
-            click.echo(f"   job-{index}  {hosts} {click.style(outcome, fg=colour)}")
+            reason = _decision(cluster, namespace, selector)
+            click.echo(f"   job-{index}  {_row(nodes)} {click.style(outcome, fg=colour)}")
             if reason:
                 click.secho(f"          {reason}", dim=True)
         cluster.delete_all("Job", namespace)
         cluster.delete_all("Pod", namespace)
         wait_for(lambda: len(cluster.list("Pod")) == 1, "the pods to go")
+
+
+def _show_slices(cluster: Cluster) -> None:
+    _heading(f"4. A JobSet of two 2x4 slices, with {names.ASK_TOPOLOGY}: 2x4|4x4. Half of pool-b (4x4) is busy too")
+    namespace, other = cluster.namespace(), cluster.namespace()
+    busy = [cluster.create(filler(node, other)) for node in NODES[2:4]]
+    stored = cluster.create(
+        jobset("pair", pod_spec("2x4"), 2, ask(topology="2x4|4x4"), replicas=2, namespace=namespace)
+    )
+    for index in range(2):
+        cluster.create(_job_of(stored, index))
+
+    def show(title: str, nodes: list[str | None]) -> None:
+        held = f"holding {4 * len(list(filter(None, nodes)))} chips"
+        state = click.style(f"running, {held}", fg="green") if all(nodes) else click.style(f"waiting, {held}", "yellow")
+        click.secho(f"\n   {title}", underline=True)
+        click.echo(f"   pair   {_row(nodes)} {state}")
+        click.secho(f"          {_decision(cluster, namespace)}", dim=True)
+
+    show("There is room for one slice", _scheduled(cluster, namespace, "", 4))
+    for each in busy:
+        cluster.delete("Pod", each["metadata"]["name"], other)
+    wait_for(lambda: all(_scheduled(cluster, namespace, "", 4)), "the JobSet to start")
+    show("The other half of pool-b frees", _scheduled(cluster, namespace, "", 4))
+
+
+def _job_of(stored: Object, index: int) -> Object:
+    """What JobSet's controller would make."""
+    (replicated,), metadata = stored["spec"]["replicatedJobs"], stored["metadata"]
+    made: Object = copy.deepcopy(replicated["template"])
+    keys = (*JOBSET_LABELS.labels, JOBSET_LABELS.template, JOBSET_LABELS.slices, JOBSET_LABELS.slice)
+    values = (metadata["name"], metadata["uid"], replicated["name"], replicated["replicas"], index)
+    made["spec"]["template"]["metadata"].setdefault("labels", {}).update(zip(keys, map(str, values), strict=True))
+    owner = {"apiVersion": JOBSET.api_version, "kind": JOBSET.name, "name": metadata["name"], "uid": metadata["uid"]}
+    made["metadata"] = made.get("metadata", {}) | {
+        "name": f"{metadata['name']}-{index}",
+        "namespace": metadata["namespace"],
+        "ownerReferences": [owner | {"controller": True}],
+    }
+    return made | {"apiVersion": "batch/v1", "kind": "Job"}
+
+
+def _row(nodes: list[str | None]) -> str:
+    return " ".join(f"{node or '-':9}" for node in nodes)
+
+
+def _decision(cluster: Cluster, namespace: str, selector: str = "") -> str:
+    lines = (
+        each["metadata"].get("annotations", {}).get(names.DECISION, "")
+        for each in cluster.list("Pod", namespace, selector)
+    )
+    return str(max(lines, key=len))
 
 
 def _scheduled(cluster: Cluster, namespace: str, selector: str, count: int) -> list[str | None]:

@@ -54,7 +54,8 @@ def test_a_second_apply_of_the_same_file_changes_nothing(cluster, namespace, fla
     def apply():
         cluster.kubectl("apply", *flags, "-n", namespace, "-f", "-", input=json.dumps(workload))
         stored = cluster.get("JobSet", "j", namespace)
-        return without_blanks(stored["spec"]), stored["metadata"]["annotations"]
+        # The decision line follows the pods.
+        return without_blanks(stored["spec"]), stored["metadata"]["annotations"] | {names.DECISION: ""}
 
     first = apply()
     assert pools(cluster, namespace, pods=4 if form == "resize" else 2) == ["b"]

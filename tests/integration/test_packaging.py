@@ -65,5 +65,7 @@ def test_an_installed_copy_mutates_and_serves_outside_the_checkout(tmp_path, sou
 
 
 def test_the_demo_shows_only_toporoute_running_every_job_whole():
-    selector, plain_list, routed = run(sys.executable, "-m", "sandbox.demo", cwd=ROOT).split("\n\n")[-4:-1]
+    shown = run(sys.executable, "-m", "sandbox.demo", cwd=ROOT).split("\n\n")
+    selector, plain_list, routed, _, waiting, started = shown[-7:-1]
+    assert ("waiting, holding 0 chips" in waiting, "running, holding 16 chips" in started) == (True, True)
     assert ("stuck" in selector, "split" in plain_list, routed.count(" running")) == (True, True, 3)
