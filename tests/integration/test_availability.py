@@ -232,6 +232,8 @@ def test_with_the_webhook_down_only_annotated_workloads_and_policy_namespaces_ar
         own = cluster.get("Deployment", "toporoute", NAMESPACE)["spec"]["template"]["spec"]
         assert admits(cluster, pod(namespace=NAMESPACE) | {"spec": own})
         cluster.finish(first)
-        wait_for(lambda: len(cluster.list("Pod", plain)) == 2, "the routed Job's next pod")
         for suspend in (True, False):
             assert cluster.patch("Job", name, {"spec": {"suspend": suspend}}, plain)["spec"]["suspend"] == suspend
+        wait_for(lambda: any(each["reason"] == "FailedCreate" for each in cluster.list("Event", plain)), "a refusal")
+        webhook.replicas[0].start()
+        wait_for(lambda: len(cluster.list("Pod", plain)) == 2, "the routed Job's next pod")
