@@ -39,7 +39,10 @@ class StandIn(ThreadingHTTPServer):
             "namespaces": [compact(_NAMESPACE)],
             "routingpolicies": [compact(_POLICY)],
             "validatingwebhookconfigurations": [],
-            "jobs": [],
+            "persistentvolumeclaims": [
+                compact({"metadata": {"name": name, "namespace": "default"}}) for name in ("data", "checkpoints")
+            ],
+            **{name: [] for name in ("jobs", "persistentvolumes", "runtimeclasses", "events", "configmaps")},
         }
         self.events: dict[str, queue.Queue[bytes]] = defaultdict(queue.Queue)
         self.leases: dict[str, Object] = {}

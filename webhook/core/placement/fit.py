@@ -60,10 +60,17 @@ class Fit(Struct, frozen=True):
     def is_settled_by_profile(self, room: Room) -> bool:
         return not (self.terms or self.avoid or any(key in room.unprofiled for key, _, _ in self.bounds))
 
-    def profiles(self, room: Room) -> Iterator[Profile]:
-        for profile in room.all_profiles(self.only(names.TOPOLOGY)):
-            if self.profile_refusal(room, profile) is None:
-                yield profile
+    def profiles(self, room: Room) -> list[Profile]:
+        """Those that `profile_refusal` passes. Each distinct value is judged once, since a large fleet has many."""
+        found = list(room.all_profiles(self.only(names.TOPOLOGY)))
+        for key, bounds, _ in self.bounds:
+            if key not in room.unprofiled:
+                values = [each.labels.get(key) for each in found]
+                if barred := {value for value in set(values) if not bounds.admits(value)}:
+                    found = [each for each, value in zip(found, values, strict=True) if value not in barred]
+        alike = {(each.resource, each.chips, each.taints): each for each in found}
+        refused = {hardware for hardware, each in alike.items() if self._hardware_refusal(each)}
+        return [each for each in found if (each.resource, each.chips, each.taints) not in refused] if refused else found
 
     def profile_refusal(self, room: Room, profile: Profile) -> Reason | None:
         for key, bounds, reason in self.bounds:

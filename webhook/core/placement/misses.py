@@ -1,6 +1,6 @@
 """Why a slice found no room: the nearest miss, and whatever else is in the way there."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from webhook.core import names
@@ -18,14 +18,13 @@ _MAX_HOSTS = 512
 def why_not(trial: Trial, seek: Seek) -> Reason:
     fit = seek.fit
     key = seek.key or names.NODE_POOL
-    domains = list(islice(candidates(trial, seek, fit, key, 0), _MAX_DOMAINS))
-    domains = [each for each in domains if (each.value or not seek.key) and _suits(fit, each)]
+    counts = dict(_counted(trial, seek, key))
+    domains = list(counts)
     if not domains:
         pools = islice(candidates(trial, seek, fit, names.NODE_POOL, 0), _MAX_DOMAINS)
         if seek.key and any(_suits(fit, pool) for pool in pools):
             return because(Why.NO_LABEL, key=key)
         return _why_none_suits(trial, seek)
-    counts = {domain: _count(trial, seek, domain.hosts.values()) for domain in domains}
     best = max(domains, key=lambda each: (counts[each][0], counts[each][1] is not None))
     free, in_the_way = counts[best]
     place = f"a sub-slice of {best.pool.value}" if best.pool else best.value or "nodes with no pool"
@@ -40,6 +39,18 @@ def why_not(trial: Trial, seek: Seek) -> Reason:
     why = Why.HOSTS_FREE if fit.resource == names.TPU else Why.PODS_FIT
     miss = because(why, free=free, pods=seek.pods, place=place)
     return because(Why.AND, first=miss, second=in_the_way) if in_the_way else miss
+
+
+def _counted(trial: Trial, seek: Seek, key: str) -> Iterator[tuple[Domain, tuple[int, Reason | None]]]:
+    most = -1
+    for domain in islice(candidates(trial, seek, seek.fit, key, 0), _MAX_DOMAINS):
+        # The most free come first, so the rest can be no nearer.
+        if seek.key and not trial.lent and domain.free <= most * seek.fit.load.chips:
+            return
+        if (domain.value or not seek.key) and _suits(seek.fit, domain):
+            count = _count(trial, seek, domain.hosts.values())
+            most = max(most, count[0])
+            yield domain, count
 
 
 def _suits(fit: Fit, domain: Domain) -> bool:

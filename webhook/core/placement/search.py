@@ -94,8 +94,9 @@ def candidates(trial: Trial, seek: Seek, fit: Fit, key: str, chips: int) -> Iter
     shelves = _named_shelves(trial, fit, level)
     if shelves is None:
         suitable = fit.profiles(trial.room)
-        open_to_it = (each for each in suitable if not (chips and seek.keeps.keeps_profile(each, seek.borrows)))
-        shelves = [item for profile in open_to_it for item in level.shelves.get(profile, {}).items()]
+        if chips and seek.keeps:
+            suitable = [each for each in suitable if not seek.keeps.keeps_profile(each, seek.borrows)]
+        shelves = [item for profile in suitable for item in level.shelves.get(profile, {}).items()]
     shelves.sort(key=(lambda item: rank.shelf_order(item[0])) if chips else (lambda item: (-item[0][1],)))
     free = (domain for (_, has), shelf in shelves if has >= chips or trial.idle for domain in shelf)
     seen: set[Domain] = set()
