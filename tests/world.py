@@ -152,7 +152,9 @@ class World:
                 self._patch(action.member, send_patch(action.member, action.pin))
             elif isinstance(action, Remake):
                 self.remade += 1
-                self.remove(action.member.name)
+                gang = self.store.inventory.roster.gangs[action.member.who.gang]
+                for name in list(gang.members) if action.member.who.leads else [action.member.name]:
+                    self.remove(name)
             acted |= not isinstance(action, Tell)
         return acted or bool(orders.changes)
 

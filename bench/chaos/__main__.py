@@ -75,7 +75,9 @@ def _summary(play: Play) -> str:
             f"after {statistics.mean(waits or [0]):.1f} s on average; "
             f"{kinds['whole']} were split or held part of their chips for long"
         )
-    return "\n".join(lines)
+    return "\n".join(
+        [*lines, "A twin that is not annotated is ended soon after its sibling, so the waits do not compare."]
+    )
 
 
 if __name__ == "__main__":

@@ -241,6 +241,7 @@ class Play:
         # No clock runs while it is away, and every client's watch takes some seconds to come back.
         self._began += time.monotonic() - began
         self.referees[ROUTED].excused_until = self._now() + 15
+        self.referees[ROUTED].recovering_until = self._now() + 62
 
     def _after(self, seconds: float, *calls: Callable[[], object]) -> None:
         for call in calls:

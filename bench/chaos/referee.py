@@ -36,6 +36,8 @@ class Referee:
         self.runs: dict[str, Run] = {}
         self.broken: dict[tuple[str, str], str] = {}  # By promise and workload.
         self.excused_until = 0.0  # While room may rightly stand idle: an outage, or a booking that a quota defeats.
+        # After an outage, new pods are not made again for another choice. Only a job's own shape is then owed.
+        self.recovering_until = 0.0
         self._nodes: dict[str, Object] = {}
         self._free: set[str] = set()
         self._now = 0.0
@@ -49,6 +51,7 @@ class Referee:
         for name, run in self.runs.items():
             live = list(filter(is_live, pods.get(name, ())))
             bound = [pod for pod in live if pod["spec"].get("nodeName") in nodes]
+            run.hit |= any(pod["spec"]["nodeName"] not in usable for pod in bound)
             self._check_whole(run, live, bound, elapsed)
             if len(bound) < run.spec.pods:
                 waiting.append((run, bool(live) and not bound and len(live) == run.spec.pods))
@@ -65,7 +68,7 @@ class Referee:
         }
         split = spec.pods > 1 and len(slices) > len({job for job, _ in slices})
         # After a failure, a Job waits before it makes the next pod. Nobody can know until then that one is coming.
-        partial = 0 < len(bound) < spec.pods and (len(live) > len(bound) or run.started is None)
+        partial = 0 < len(bound) < spec.pods and (len(live) > len(bound) or (run.started is None and not run.hit))
         if self._has_held(run, "split", split, SPLIT_SECONDS) or self._has_held(
             run, "partial", partial, PARTIAL_SECONDS
         ):
@@ -88,8 +91,9 @@ class Referee:
     def _check_room(self, waiting: list[Run], in_line: set[str]) -> None:
         """Who is ahead does not matter where every rival for the room would fit too: one of them must start."""
         owners = {run.spec.shape for run in waiting}
+        lent = HOSTS.keys() - owners if self._now > self.recovering_until else ()
         allowed = {
-            run.spec.name: [each for each in run.spec.choices if each == run.spec.shape or each not in owners]
+            run.spec.name: [each for each in run.spec.choices if each == run.spec.shape or each in lent]
             for run in waiting
         }
         fits = {run.spec.name: self._holds(run.spec, allowed[run.spec.name]) for run in waiting}

@@ -211,3 +211,32 @@ def test_a_surge_pod_of_a_full_group_disturbs_nobody():
     world.wanted["d"]["d-new"] = pod_from(stored | {"kind": "ReplicaSet"}, "d-new")
     world.wait(60)
     assert (world.where("d")[:2], world.remade) == (["a", "a"], 0)
+
+
+def test_after_an_outage_a_pod_is_not_deleted_before_its_controller_can_have_seen_it():
+    world = World(tpu_pool("a", "2x4") + tpu_pool("b", "4x4"), busy=["a-0", "b-0", "b-2"], warden=True)
+    world.store.note_outage(world.now)
+    world.submit(job("j", pod_spec("2x4"), 2, ask(topology="2x4|4x4")))
+    world.wait(10)
+    world.free("b-0")
+    world.wait(10)
+    assert (world.where("j"), world.remade) == (["-", "-"], 0)
+    world.store.note_outage(None)
+    world.wait(2)
+    assert world.where("j") == ["b", "b"]
+
+
+def test_after_an_outage_a_job_still_gets_the_choice_that_it_was_created_for():
+    world = World(tpu_pool("a", "2x4"), busy=["a-0"], warden=True)
+    world.store.note_outage(world.now)
+    world.submit(job("j", pod_spec("2x4"), 2, ask(topology="2x4|4x4")))
+    world.wait(10)
+    world.free("a-0")
+    assert (world.where("j"), world.remade) == (["a", "a"], 0)
+
+
+def test_a_group_is_made_again_by_deleting_only_its_leader():
+    world = World(tpu_pool("a", "2x4") + tpu_pool("b", "4x4"), busy=["a-0", "b-0", "b-2"], warden=True)
+    world.submit(leader_worker_set("l", pod_spec("2x4"), 2, ask(topology="2x4|4x4")))
+    world.free("b-0")
+    assert (world.where("l"), world.remade) == (["b", "b"], 1)

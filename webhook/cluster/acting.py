@@ -68,27 +68,29 @@ class Actor:
             patch = send_patch(action.member, action.pin)
             self._api.call("PATCH", pod_path(action.member), patch, content_type=STRATEGIC)
         elif isinstance(action, Remake):
-            remake(self._api, pod_path(action.member), action.member.uid, action.version, action.member.counted)
+            remake(self._api, action.member, action.version)
         else:
             job, counts = action.job, dict.fromkeys(("parallelism", "completions"), action.pods)
             body = {"metadata": {"uid": job.uid}, "spec": counts}
             self._api.call("PATCH", job_path(job.who.subject.namespace, job.name), body, content_type=MERGE)
 
 
-def remake(api: Api, path: str, uid: str, version: str, counted: bool) -> None:
+def remake(api: Api, member: Member, version: str) -> None:
     """Delete a pod so that its controller makes another.
 
     A Job counts a deleted pod as failed only while the pod has the Job's finalizer. So that goes first, as it does when
     the Job controller itself stops a pod.
     """
-    preconditions = {"uid": uid, "resourceVersion": version}
-    if counted:
+    path, preconditions = pod_path(member), {"uid": member.uid, "resourceVersion": version}
+    if member.counted:
         # A pod that stayed without it would never be counted as finished.
         api.call("DELETE", path, {"preconditions": preconditions, "dryRun": ["All"]})
         patch = {"metadata": {**preconditions, "$deleteFromPrimitiveList/finalizers": [names.JOB_FINALIZER]}}
         api.call("PATCH", path, patch, content_type=STRATEGIC)
-        preconditions = {"uid": uid}
-    api.call("DELETE", path, {"preconditions": preconditions})
+        preconditions = {"uid": member.uid}
+    # A leader outlasts its workers, so that its successor does not find them there.
+    policy = "Foreground" if member.who.leads else "Background"
+    api.call("DELETE", path, {"preconditions": preconditions, "propagationPolicy": policy})
 
 
 def pod_path(member: Member) -> str:

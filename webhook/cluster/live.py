@@ -26,6 +26,9 @@ from webhook.core.workloads.request import Workload
 STALE_SECONDS = 10.0
 # Well inside the API server's wait for a webhook. After this a pod is gated, and the dispatcher books it.
 BOOKING_SECONDS = 2.0
+# A controller's own watch may stay down this long after an outage: client-go backs off for up to 30 s, with jitter.
+_RECOVERY_SECONDS = 60.0
+_CLOCK_SLACK_SECONDS = 2.0
 _EARLY_SECONDS = 0.25
 _POLL_SECONDS = 0.005
 _TICK_SECONDS = 0.2
@@ -67,6 +70,7 @@ class LiveCluster:
         self._claims = Claims(self.store.inventory.room)
         self.dispatcher = Dispatcher(api, self.lock, self._ledger, self._changed)
         self._stale = False
+        self._outage: float | None = None
         self._unsure: tuple[Snapshot, Snapshot] | None = None
         self._leases: set[str] = set()
         self._watches = {source.kind: self._watch(source) for source in SOURCES}
@@ -165,6 +169,17 @@ class LiveCluster:
         # On a thread that makes no calls, so that it notices an API server that hangs.
         while not self._stop.wait(_TICK_SECONDS):
             self._stale = self.age() > STALE_SECONDS
+            self._follow_outage()
+
+    def _follow_outage(self) -> None:
+        refused_at = self._watches[PODS.kind].refused_at
+        recovering = refused_at and time.time() - refused_at < _RECOVERY_SECONDS
+        outage = (self._outage or refused_at - _CLOCK_SLACK_SECONDS) if refused_at and recovering else None
+        if outage != self._outage:
+            self._outage = outage
+            with self.lock:
+                self.store.note_outage(outage)
+            self._changed.set()
 
     def _keep_house(self, stop: threading.Event) -> None:
         reported = ""

@@ -54,7 +54,7 @@ def _carry_out(api: Api, step: Release) -> ApiError | None:
         if step.patch:
             api.call("PATCH", pod_path(member), step.patch, content_type=STRATEGIC)
         else:
-            remake(api, pod_path(member), member.uid, step.version, member.counted)
+            remake(api, member, step.version)
     except ApiError as error:
         return error
     return None

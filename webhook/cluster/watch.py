@@ -97,6 +97,7 @@ class Watch:
         self._path = self._version = ""
         self._heard_at = time.monotonic()
         self._healthy = False
+        self.refused_at: float | None = None  # When the API server was last out of reach.
 
     def age(self) -> float:
         """Seconds since the receiver was known to be current."""
@@ -121,6 +122,8 @@ class Watch:
                 delay, reported = _FIRST_RETRY_SECONDS, ""
             except Exception as error:  # Whatever went wrong, a dead watch would be worse.
                 self._healthy = False
+                if isinstance(error, ApiError) and error.status in (0, 503):
+                    self.refused_at = time.time()
                 # Only an outage leaves the position good. Anything else, such as 410 Gone, needs a new list.
                 if not (isinstance(error, ApiError) and error.status in (0, 401, 403, 429, 503)):
                     self._version = ""

@@ -25,6 +25,7 @@ class Gang:
         self.bound = 0  # The members that are bound and take chips.
         self.ran = False  # Whether any ever was.
         self.lost: list[Member] = []  # Those that were bound and have gone, since a new one last came.
+        self.leader: Member | None = None  # The latest pod that owns the others. It may be gone.
         self.askers = 0  # The members that were let through for the autoscaler.
         self.jobs = jobs  # By slice.
         self.since = min(first.created, first.seat.since or now, *(job.created for job in jobs.values()))
@@ -35,6 +36,11 @@ class Gang:
     @property
     def is_single(self) -> bool:
         return self.first.wish.by == ALONE
+
+    @property
+    def has_lost_leader(self) -> bool:
+        """Its other pods are then about to be deleted, though they may not show it yet."""
+        return self.leader is not None and self.leader.name not in self.members
 
     @property
     def note_key(self) -> str:
@@ -136,6 +142,7 @@ class Roster:
         if member.who.lineage == gang.first.who.lineage and not member.node and (member.chips or not gang.members):
             gang.first = member  # The latest knows best what a policy or Kueue now allows.
         gang.members[member.name] = member
+        gang.leader = member if member.who.leads else gang.leader
         gang.bound += bool(member.node and member.chips)
         gang.ran |= gang.bound > 0
         gang.askers += bool(member.seat.asked)

@@ -49,4 +49,6 @@ class Snapshot(Struct, frozen=True, eq=False):
     kueue_levels: tuple[tuple[str, ...], ...] | None = None  # Of each Topology. None if unknown.
     queues: dict[str, tuple[Flavor, ...]] = {}  # The flavors of each LocalQueue, by namespace and name.
     inventory: Inventory | None = None  # None with no cluster state.
+    # After an outage: pods created since this time may not have been seen by their controllers yet.
+    unseen_from: float | None = None
     unsure: str = ""  # Why nothing can be booked just now. Pods then wait at the gate.

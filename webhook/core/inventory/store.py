@@ -163,6 +163,7 @@ class Store:
         self.inventory = inventory = Inventory()
         self._warden = warden
         self._rescue_after = rescue_after
+        self._unseen_from: float | None = None
         self._facts: dict[str, dict[str, Any]] = {source.kind: {} for source in SOURCES}
         # These change often, and no answer that is worth keeping depends on them.
         self._inventory_facts: dict[str, dict[str, Any]] = {
@@ -212,6 +213,11 @@ class Store:
             self._warden = True
             self._snapshot = None
 
+    def note_outage(self, began: float | None) -> None:
+        """With None, every controller has had time to get over it."""
+        if began != self._unseen_from:
+            self._unseen_from, self._snapshot = began, None
+
     def policy_for(self, namespace: str) -> Policy | None:
         name = self._facts["Namespace"].get(namespace)
         if name is None:
@@ -230,6 +236,7 @@ class Store:
                 kueue_levels=tuple(facts["Topology"].values()),
                 queues=self._queues(),
                 inventory=self.inventory,
+                unseen_from=self._unseen_from,
             )
         return self._snapshot
 

@@ -10,6 +10,7 @@ A move is two rows: the pods that are bound are stopped, and their successors wa
 from enum import Enum, auto
 
 from webhook.core.inventory.ledger import Note
+from webhook.core.inventory.pods import Member
 from webhook.core.inventory.roster import Gang
 from webhook.core.inventory.snapshot import Inventory, Snapshot
 from webhook.core.placement.wants import is_multi_host
@@ -114,6 +115,17 @@ def must_gather(gang: Gang) -> bool:
 
 
 def is_movable(gang: Gang, snapshot: Snapshot) -> bool:
+    """Whether its waiting pods could be made again for another choice."""
+    unseen = snapshot.unseen_from and any(is_unseen(member, snapshot) for member in gang.unbound.values())
+    return may_be_deleted(gang, snapshot) and not unseen
+
+
+def is_unseen(member: Member, snapshot: Snapshot) -> bool:
+    """A controller that never saw a pod of its own come waits five minutes for it, and makes no other meanwhile."""
+    return snapshot.unseen_from is not None and not member.node and member.created >= snapshot.unseen_from
+
+
+def may_be_deleted(gang: Gang, snapshot: Snapshot) -> bool:
     if gang.first.wish.by == NAMED_GROUP and not all(member.who.owner for member in gang.members.values()):
         return False
     return bool(snapshot.rescue_after and gang.first.who.owner)

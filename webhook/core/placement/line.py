@@ -234,7 +234,8 @@ class Line:
         if turn and turn >= asking.turns_in(gang):
             demands = tuple(replace(each, choices=asking.widened(each.choices, self._trial.room)) for each in demands)
         avoid = note.avoid if note and self._now < note.until else ()
-        made = next((each for each in gang.unbound.values() if each.uid and each.chips), None) if not movable else None
+        existing = (each for each in gang.unbound.values() if each.uid and each.chips)
+        made = None if movable else max(existing, key=lambda each: each.created, default=None)
         selected = made.selector if made else {}
         return Want(
             Pod(first.who.subject.namespace, first.labels, first.who.lineage, not gang.is_single, avoid),

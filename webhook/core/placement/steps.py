@@ -55,13 +55,14 @@ class Steps:
         if booking.whole and life.must_gather(gang) and life.why_gathering(gang, self._inventory, self._now):
             return
         astray = [each for each in gang.members.values() if each.node and each.seat.asked] if booking.whole else []
+        sends = []
         for member, spot in _seating(gang, held):
             pin = pin_for(member, booking, spot)
             if can_take(member, pin.place):
-                self._do(gang, [Send(member, pin)])
+                sends.append(Send(member, pin))
             else:
                 astray.append(member)
-        self._remake(gang, astray)
+        self._send_or_remake(gang, sends, astray)
 
     def close(self, held: Held) -> None:
         self.orders.changes.append(Change(held.booking.gang, after=held.booking.made))
@@ -89,12 +90,12 @@ class Steps:
         tell = Tell(booking.gang, booking.subject, "BookingEnded", words.ended_line(failure), self._jobs(booking.gang))
         self.orders.actions.append(("", tell))
 
-    def recall(self, gang: Gang, members: Iterable[Member], reason: Reason | None = None) -> None:
+    def recall(self, gang: Gang, members: list[Member], reason: Reason | None = None) -> None:
         if self._remake(gang, members) and reason:
             self._do(gang, [Tell(gang.id, gang.first.who.subject, "Moved", words.moved_line(reason), is_line=False)])
 
     def ask(self, gang: Gang, turn: int, line: str) -> None:
-        wish, astray = gang.first.wish, []
+        wish, sends, astray = gang.first.wish, [], []
         movable = life.is_movable(gang, self._snapshot)
         for member in gang.unbound.values():
             needs = member.wish.needs[member.wish.me if member.chips else member.wish.parts[0].crew[0][0]]
@@ -106,17 +107,17 @@ class Steps:
             seat = Seat(asked=self._now, turn=turn, since=member.seat.since)
             place = option.pins
             if member.seat.asked and asking.option_in_turn(choices, member.seat.turn) == option:
-                self._do(gang, [Send(member, Pin(seat, line))])
+                sends.append(Send(member, Pin(seat, line)))
             elif member.gated and can_take(member, place):
                 key = str((gang.queued and gang.queued[0], member.wish.me, option))
                 if key not in self._steering:
                     self._steering[key] = asking.steering(needs, choices, option, wish.pods, self._inventory)
                 # Pods that cannot be made again must stay free to use whatever comes.
                 steering = self._steering[key] if movable else []
-                self._do(gang, [Send(member, Pin(seat, line, place, option.own, steering=steering))])
+                sends.append(Send(member, Pin(seat, line, place, option.own, steering=steering)))
             else:
                 astray.append(member)
-        self._remake(gang, astray)
+        self._send_or_remake(gang, sends, astray)
         if astray and gang.is_single:
             self._note_turn(gang, turn)
 
@@ -146,18 +147,29 @@ class Steps:
             expires = max(before.expires, self._now + _TURN_NOTE_SECONDS)
             self.orders.changes.append(Change(gang.note_key, note=replace(before, turn=turn, expires=expires)))
 
-    def _remake(self, gang: Gang, members: Iterable[Member]) -> bool:
-        actions = [Remake(member, self._inventory.roster.version(member)) for member in members]
-        if actions and life.is_movable(gang, self._snapshot):
-            self._do(gang, actions)
-            return True
-        return False
+    def _send_or_remake(self, gang: Gang, sends: list[Send], astray: list[Member]) -> None:
+        if not (gang.has_lost_leader or _goes_with_leader(gang, astray)):
+            self._do(gang, sends)
+        self._remake(gang, astray)
+
+    def _remake(self, gang: Gang, members: list[Member]) -> bool:
+        if not members or gang.has_lost_leader or not life.may_be_deleted(gang, self._snapshot):
+            return False
+        doomed = [gang.leader] if gang.leader and _goes_with_leader(gang, members) else members
+        seen = [member for member in doomed if not life.is_unseen(member, self._snapshot)]
+        self._do(gang, [Remake(member, self._inventory.roster.version(member)) for member in seen])
+        return bool(seen)
 
     def _jobs(self, gang: str) -> tuple[Job, ...]:
         return tuple(self._inventory.roster.jobs_of(gang).values())
 
     def _do(self, gang: Gang, actions: Iterable[Action]) -> None:
         self.orders.actions += [(gang.id, action) for action in actions]
+
+
+def _goes_with_leader(gang: Gang, members: list[Member]) -> bool:
+    """A worker that is deleted by itself is made again for the old leader, and starts only to be stopped."""
+    return bool(members and gang.leader and (gang.leader in members or not gang.leader.node))
 
 
 def _seating(gang: Gang, held: Held) -> list[tuple[Member, Spot | None]]:
