@@ -5,10 +5,12 @@ import copy
 import pytest
 
 from sandbox.nodes import cpu_pool, gpu_pool, tpu_pool
-from sandbox.workloads import ask, deployment, job, leader_worker_set, pod, pod_spec
+from sandbox.workloads import ask, deployment, job, jobset, leader_worker_set, pod, pod_spec
 from tests.offline import decide, feed, pod_from, policy_of
 from tests.world import World
 from webhook.core import names
+from webhook.core.inventory.ledger import Ledger, ledger_text, read_ledger
+from webhook.core.text import digest
 
 GPUS = ask(node_constraints=f"{names.GPU_ACCELERATOR}=h100|a100")
 ON_CPU_POOL = pod_spec(accelerator=None, chips=0, selector={names.NODE_POOL: "c"})
@@ -240,3 +242,23 @@ def test_a_group_is_made_again_by_deleting_only_its_leader():
     world.submit(leader_worker_set("l", pod_spec("2x4"), 2, ask(topology="2x4|4x4")))
     world.free("b-0")
     assert (world.where("l"), world.remade) == (["b", "b"], 1)
+
+
+@pytest.mark.parametrize("hardware", ["9,216 TPU chips", "5,000 GPU nodes"])
+def test_the_largest_gangs_booking_takes_a_small_part_of_the_ledger(hardware):
+    if "TPU" in hardware:
+        nodes = [node for n in range(144) for node in tpu_pool(f"gke-train-{digest(n)}", "8x8")]
+        workload, pods = jobset("j", pod_spec("8x8"), 16, ask(topology="8x8|8x16"), replicas=144), 2304
+    else:
+        nodes = gpu_pool("h", 5000, accelerator="h100")
+        workload, pods = job("j", gpu(), 5000, GPUS), 5000
+    for node in nodes:  # As on GKE, where each name ends in random letters.
+        name = f"gke-training-cluster-{node['metadata']['name']}-{digest(node['metadata']['name'])[:4]}"
+        node["metadata"]["name"] = node["metadata"]["labels"][names.HOSTNAME] = name
+    world = World(nodes)
+    world.submit(workload, run=False)
+    world.admit(next(iter(world.wanted["j"].values())))
+    (held,) = world.store.inventory.bookings.held.values()
+    text = ledger_text(Ledger(1, bookings={"j": held.booking}))
+    assert sum(spot.pods for spot in read_ledger(text).bookings["j"].spots) == pods
+    assert len(text) < 256 * 1024 / 4
