@@ -11,12 +11,14 @@ from pathlib import Path
 
 from bench.chaos import stream
 from bench.chaos.play import Play
+from bench.chaos.ray import RAY_CLUSTER
 from bench.chaos.stream import PLAIN, ROUTED, Spec
 from sandbox import controllers, released
 from sandbox.control_plane import Cluster
 from sandbox.waiting import wait_for
 from sandbox.warden import warden
 from sandbox.webhook import ROOT, Webhook
+from sandbox.workloads import schemaless_crd
 
 
 def main() -> None:
@@ -32,6 +34,7 @@ def main() -> None:
         cluster = stack.enter_context(Cluster(directory))
         stack.enter_context(controllers.jobset(cluster))
         stack.enter_context(controllers.leader_worker_set(cluster))
+        cluster.apply(schemaless_crd(RAY_CLUSTER.api_version, RAY_CLUSTER.name, RAY_CLUSTER.resource))
         if arguments.warden:
             stack.enter_context(warden(cluster))
         source = released.unpack(directory / "released") if arguments.released else ROOT

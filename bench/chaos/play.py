@@ -15,7 +15,7 @@ from typing import TypeVar
 
 import urllib3
 
-from bench.chaos import stream
+from bench.chaos import ray, stream
 from bench.chaos.referee import Referee, Run, is_live
 from bench.chaos.stream import NAME, PLAIN, ROUTED, SIDE, SIDES, Spec
 from sandbox.client import Object, Refused
@@ -46,6 +46,7 @@ class Play:
         self._down = Counter[str]()
         self._busy_pools: set[str] = set()
         self._pods: dict[str, Object] = {}
+        self._ray_workers: dict[str, list[Object]] = {}
         self._preempted: set[str] = set()
         self._later: list[tuple[float, int, Callable[[], object]]] = []
         self._numbers = itertools.count()
@@ -68,6 +69,7 @@ class Play:
                     getattr(self, f"_{name.replace(' ', '_')}")()
             while self._later and self._later[0][0] <= self._now():
                 self._persist(heapq.heappop(self._later)[2])
+            self._keep_ray_workers()
             self._look()
             time.sleep(_TICK_SECONDS)
         self._watching = False
@@ -89,6 +91,8 @@ class Play:
 
     def _create(self, manifest: Object) -> None:
         stored = self._cluster.create(manifest)
+        if stored["kind"] == ray.RAY_CLUSTER.name:
+            self._ray_workers[stored["metadata"]["name"]] = list(ray.workers_of(stored))
         if stored["kind"] == "CronJob":  # As its controller would, but now.
             owner = {key: stored[key] for key in ("apiVersion", "kind")} | {"controller": True}
             owner |= {key: stored["metadata"][key] for key in ("name", "uid")}
@@ -97,6 +101,13 @@ class Play:
             metadata |= {key: stored["metadata"][key] for key in ("name", "namespace")}
             made = {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": template["spec"]}
             self._persist(partial(self._cluster.create, made))
+
+    def _keep_ray_workers(self) -> None:
+        existing = {pod["metadata"]["name"] for pod in list(self._pods.values())}
+        for pod in itertools.chain.from_iterable(self._ray_workers.values()):
+            if pod["metadata"]["name"] not in existing:
+                with contextlib.suppress(*_FAILURES):
+                    self._cluster.create(pod)
 
     def _look(self) -> None:
         for side, referee in self.referees.items():
@@ -126,6 +137,7 @@ class Play:
                 referee.report("no harm", run, "had a failure counted")
         self.waits[side][spec.name] = None if run.started is None else run.started - run.submitted
         del referee.runs[spec.name]
+        self._ray_workers.pop(name, None)
         self._persist(partial(self._cluster.delete, spec.kind, name, namespace))
 
     def _not_ready(self) -> None:

@@ -3,6 +3,7 @@
 import random
 from dataclasses import dataclass
 
+from bench.chaos.ray import ray_cluster
 from sandbox.client import Object
 from sandbox.kubelet import STOP_SECONDS
 from sandbox.nodes import gpu_pool, tpu_pool
@@ -22,6 +23,7 @@ _KINDS = ("JobSet",) * 4 + (
     "CronJob",
     "LeaderWorkerSet",
     "LeaderWorkerSet",
+    "RayCluster",
     "Deployment",
     "StatefulSet",
     "Pod",
@@ -87,6 +89,8 @@ def manifest(of: Spec, side: str) -> Object:
     elif of.kind == "LeaderWorkerSet":
         built = leader_worker_set(name, template, hosts, annotations)
         built["spec"]["leaderWorkerTemplate"]["workerTemplate"]["metadata"] = metadata
+    elif of.kind == "RayCluster":
+        built = ray_cluster({"name": name, "annotations": annotations}, {"metadata": metadata, "spec": template}, hosts)
     else:
         built = jobset(name, template, hosts, annotations, replicas=of.slices)
         built["spec"]["network"] = {"enableDNSHostnames": False}
