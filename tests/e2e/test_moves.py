@@ -37,7 +37,7 @@ def test_a_running_gang_whose_pool_is_lost_moves_whole(scene, kind, fault):
         scene.remove("b")
         again = json.loads(json.dumps(tpu_pool("b", "4x4")).replace("b-2x4-", "new-").replace('"b-', '"b-new-'))
         scene.nodes(again)
-        scene.runs("j", "new-0", "new-0", label=SUB_SLICE, timeout=60)
+        wait_for(lambda: scene.where("j", SUB_SLICE) in (["new-0"] * 2, ["new-1"] * 2), "j to move")
     else:
         (scene.remove if fault == "deleted" else scene.drain)("a")
         scene.runs("j", *"bb", timeout=60)
@@ -48,12 +48,12 @@ def test_a_replacement_goes_back_to_its_place_and_the_rest_are_not_touched(scene
     scene.submit(surviving(slices("j")), stop=1)
     scene.runs("j", *"bb")
     scene.free("a")
-    evicted, spared = scene.pods("j")
+    (evicted, spared), home = scene.pods("j"), scene.where("j", SUB_SLICE)
     scene.cluster.evict(evicted)
     wait_for(
         lambda: evicted["metadata"]["uid"] not in {each["metadata"]["uid"] for each in scene.pods("j")}, "it to go"
     )
-    scene.runs("j", "b-2x4-0", "b-2x4-0", label=SUB_SLICE)
+    scene.runs("j", *home, label=SUB_SLICE)
     assert spared["metadata"]["uid"] in {each["metadata"]["uid"] for each in scene.pods("j")}
 
 

@@ -262,3 +262,11 @@ def test_the_largest_gangs_booking_takes_a_small_part_of_the_ledger(hardware):
     text = ledger_text(Ledger(1, bookings={"j": held.booking}))
     assert sum(spot.pods for spot in read_ledger(text).bookings["j"].spots) == pods
     assert len(text) < 256 * 1024 / 4
+
+
+def test_a_new_leader_takes_the_host_that_is_held_for_the_old_one():
+    world = World(tpu_pool("a", "2x4") + tpu_pool("b", "4x4"))
+    world.submit(leader_worker_set("l", pod_spec("2x4"), 2, ask(topology="2x4|4x4")))
+    world.remove("l-0-0")
+    new_leader = world.admit(world.wanted["l"]["l-0-0"])
+    assert new_leader["spec"]["nodeSelector"][names.NODE_POOL] == "a"

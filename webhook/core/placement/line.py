@@ -201,6 +201,8 @@ class Line:
         nodes = {*inventory.occupants.leaving.get(lineage, ())}
         for earlier in inventory.roster.by_lineage.get(lineage, {}).values() if want.pod.replaces else ():
             nodes.update(member.node for member in earlier.members.values() if earlier.bound and member.node)
+            for node, load in self._holds.get(earlier.id, ()):
+                self._trial.lend(node, load)
         for node in sorted(nodes):
             for pod in filter(want.pod.succeeds, inventory.occupants.on(node)):
                 self._trial.lend(node, pod.load)
