@@ -5,7 +5,6 @@ import secrets
 import shutil
 import subprocess
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
 
@@ -110,8 +109,9 @@ class Cluster(Client):
         return name
 
     def add_nodes(self, nodes: Iterable[Object]) -> None:
-        with ThreadPoolExecutor(4) as pool:
-            list(pool.map(self.create, nodes))
+        """In order, so that a tie between equal places falls the same way on every run."""
+        for node in nodes:
+            self.create(node)
 
     def finish(self, pod: Object, phase: str = "Succeeded") -> None:
         """End a pod as if its containers had exited."""

@@ -76,10 +76,9 @@ class Play:
 
     def _fault_order(self) -> "itertools.chain[str]":
         common = ["not ready", "drain", "delete node", "recreate pool", "evict", "suspend", "roll out"]
-        rounds = (
-            [*common, *rare]
-            for rare in itertools.cycle([["kill replica", "quota", "restart api"], [], ["kill replica"], []])
-        )
+        # Restarts under two minutes apart keep client-go at its longest back-off, which blinds Kubernetes itself.
+        others = [[], ["kill replica"], [], ["kill replica", "quota"], [], ["kill replica"], []]
+        rounds = ([*common, *rare] for rare in itertools.cycle([["kill replica", "quota", "restart api"], *others]))
         return itertools.chain.from_iterable(self._pick.sample(each, len(each)) for each in rounds)
 
     def _submit(self, spec: Spec, namespaces: dict[str, str]) -> None:

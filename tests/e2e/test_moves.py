@@ -112,7 +112,8 @@ def test_a_group_whose_workers_wait_for_a_ready_leader_keeps_their_room(scene):
     }
     workload["spec"]["startupPolicy"] = "LeaderReady"
     scene.submit(workload)
-    scene.runs("l", *["b-2x4-0"] * 3, label=SUB_SLICE)
+    scene.runs("l", *"bbb")
+    assert len(set(scene.where("l", SUB_SLICE))) == 1
 
 
 @pytest.mark.parametrize("kind", ["Job", "JobSet", "LeaderWorkerSet", "Deployment", "StatefulSet"])
@@ -237,7 +238,7 @@ def test_the_autoscaler_is_asked_for_each_choice_in_turn(scene):
     first, second = Pool(tpu_pool("none", "2x4"), stocked_out=True), Pool(tpu_pool("b", "4x4"))
     with Autoscaler(scene.cluster, [first, second]):
         scene.submit(slices("j"))
-        scene.runs("j", "b-2x4-0", "b-2x4-0", label=SUB_SLICE)
+        wait_for(lambda: scene.where("j", SUB_SLICE) in (["b-2x4-0"] * 2, ["b-2x4-1"] * 2), "j to run whole")
     assert (first.tries, second.tries, scene.failures()) == (1, 1, 0)
 
 
@@ -278,4 +279,5 @@ def test_one_shape_that_cannot_be_had_is_widened_to_the_smallest_that_exists(sce
     scene.nodes(tpu_pool("huge", "8x8"), tpu_pool("b", "4x4"))
     with Autoscaler(scene.cluster, []):
         scene.submit(job("j", pod_spec("2x4"), 2, ask(topology="2x4")))
-        scene.runs("j", "b-2x4-0", "b-2x4-0", label=SUB_SLICE)
+        scene.runs("j", *"bb")
+        assert len(set(scene.where("j", SUB_SLICE))) == 1

@@ -3,10 +3,11 @@
 import copy
 
 import pytest
+from msgspec.structs import replace
 
 from sandbox.nodes import cpu_pool, gpu_pool, tpu_pool
 from sandbox.workloads import ask, deployment, job, jobset, leader_worker_set, pod, pod_spec
-from tests.offline import decide, feed, pod_from, policy_of
+from tests.offline import admit, decide, feed, pod_from, policy_of
 from tests.world import World
 from webhook.core import names
 from webhook.core.inventory.ledger import Ledger, ledger_text, read_ledger
@@ -270,3 +271,13 @@ def test_a_new_leader_takes_the_host_that_is_held_for_the_old_one():
     world.remove("l-0-0")
     new_leader = world.admit(world.wanted["l"]["l-0-0"])
     assert new_leader["spec"]["nodeSelector"][names.NODE_POOL] == "a"
+
+
+def test_with_a_stale_view_a_pod_waits_at_the_gate_but_names_its_bookings_choice():
+    world = World(tpu_pool("a", "2x4") + tpu_pool("b", "4x4"), busy=["a-0"], warden=True)
+    world.submit(job("j", pod_spec("2x4"), 2, ask(topology="2x4|4x4")), run=False)
+    first, second = world.wanted["j"].values()
+    world.admit(first)
+    spec = admit(second, replace(world.store.snapshot(), unsure="stale"))["spec"]
+    assert (spec["schedulingGates"], spec["nodeSelector"][names.TOPOLOGY]) == ([{"name": names.GATE}], "4x4")
+    assert names.NODE_POOL not in spec["nodeSelector"]

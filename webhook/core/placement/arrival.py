@@ -34,8 +34,10 @@ def arrive(member: Member, snapshot: Snapshot, now: float, every_choice: bool = 
         member = replace(member, who=replace(member.who, gang=_unused_id(inventory, member.who.lineage)))
     known, held = inventory.roster.gangs.get(member.who.gang), inventory.bookings.held.get(member.who.gang)
     gang = _with_member(inventory, known, member, now)
-    if held and not snapshot.unsure:
-        return _reads(member, gang, held)
+    if held:
+        reads = _reads(member, gang, held)
+        # The booking may have ended, but its choice is still the likeliest.
+        return replace(reads, pin=replace(reads.pin, seat=Seat(), gated=True)) if snapshot.unsure else reads
     note = life.note_of(gang, inventory, now)
     if note:
         gang.since = min(gang.since, note.since)

@@ -24,6 +24,7 @@ _FIRST_BACKOFF_SECONDS = 15.0
 _LAST_BACKOFF_SECONDS = 120.0
 _FAILURE_SECONDS = 600.0  # How long tries are counted.
 _TURN_NOTE_SECONDS = 90.0  # By then the new pods carry the turn themselves.
+_BINDING_SECONDS = 1.0
 _MAX_AVOIDED = 64
 
 
@@ -55,6 +56,8 @@ class Steps:
         if booking.whole and life.must_gather(gang) and life.why_gathering(gang, self._inventory, self._now):
             return
         astray = [each for each in gang.members.values() if each.node and each.seat.asked] if booking.whole else []
+        if astray and self._now - gang.touched < _BINDING_SECONDS:
+            return  # New nodes are taking the pods that asked for them, and may take them all.
         sends = []
         for member, spot in _seating(gang, held):
             pin = pin_for(member, booking, spot)
