@@ -17,7 +17,7 @@ _LINE_SECONDS = 2.0
 _EVENT_SECONDS = 10.0
 _MAX_PODS = 64  # At a time. The rest follow.
 _FORGET_SECONDS = 3600.0
-_WARNINGS = ("BookingEnded", "Moved")
+_WARNINGS = ("BookingEnded", "Moved", "Reclaimed")
 
 _log = logging.getLogger(__name__)
 

@@ -75,6 +75,7 @@ class Why(Enum):
         f"to make a gang of a fixed number of pods, use {names.ASK_GROUP} and {names.ASK_GROUP_SIZE}"
     )
     REPLACED_ONE_BY_ONE = "a rolling update needs room beside its group, and may never end; set {field} to {value}"
+    NOT_RECLAIMABLE = f"nothing would make a bare Pod again, so {names.ASK_RECLAIMABLE} does nothing; use a Job"
     TOO_MANY_PARTS = "its templates differ too much to be booked as one, so each starts by itself"
     SCATTERED = "{own} has {hosts} hosts, and nothing keeps {pods}; use a JobSet or a LeaderWorkerSet"
     IDLE_NODES_HAVE_NO_SHAPE = (
@@ -105,6 +106,7 @@ class Why(Enum):
     AVOIDED = "it did not start there a moment ago"
     KEPT = "its room is kept for {waiter}, which is ahead in line"
     KEPT_FROM_BORROWERS = "its room is kept for {waiter}, which waits for a pool of its own shape"
+    SPARE = "its last idle slice is left to jobs of that shape for a few minutes; name it in the list to take it now"
     NO_LABEL = "its nodes lack the label {key:brief}"
     HOSTS_FREE = "{free} of {pods} hosts free in {place}"
     PODS_FIT = "{free} of {pods} pods fit in {place}"
@@ -119,6 +121,7 @@ class Why(Enum):
     UNBOUND = "its pods were not bound in time"
     ABSENT = "only {came} of its {pods} pods were created; look for a quota or an admission error in its Events"
     PLACE_LOST = "its place can no longer hold all of it"
+    RECLAIMED = "it is reclaimable, and {waiter} needs the pool that it borrowed"
     INCOMPLETE = "{came} of its {pods} pods have been created"
     OTHER_GATE = "another scheduling gate holds its pods"
 

@@ -116,6 +116,12 @@ def _routed(pods: PodSet, enlisted: bool, policy: Policy | None, snapshot: Snaps
         options = narrow(pods, options, policy, snapshot.warden, remarks)
     if pods.ask.together == "workload" and pods.workload.kind.role is Role.DEFERRED and not pods.template.slot.job:
         remarks.warn(Why.REPLICAS_START_ALONE, kind=pods.workload.kind.name)
+    if (
+        pods.ask.reclaimable
+        and pods.workload.kind is POD
+        and not get(pods.template.pod, ("metadata", "ownerReferences"))
+    ):
+        remarks.warn(Why.NOT_RECLAIMABLE)
     return Routed(pods, options, remarks, _mode(pods, options, snapshot) if is_routed else None, settled=pods.settled)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from webhook.core.inventory.ledger import Booking, Note
 from webhook.core.inventory.occupants import Occupants
-from webhook.core.inventory.pods import Member
+from webhook.core.inventory.pods import Member, Occupant
 from webhook.core.inventory.room import Room, tally
 from webhook.core.workloads.amounts import Load
 
@@ -75,11 +75,18 @@ class Bookings:
             load = self._room.taken(node)
             for pod in self._occupants.on(node):
                 replaced = pod.lineage == held.booking.lineage and (pod.leaving or held.booking.replaces)
-                if replaced or (held.booking.over is not None and pod.priority < held.booking.over):
+                preempted = held.booking.over is not None and pod.priority < held.booking.over
+                if replaced or preempted or pod.gang in held.booking.reclaims:
                     load = load.plus(pod.load, -1)
             if not host.node.holds(load):
                 return False
         return True
+
+    def in_the_way(self, held: Held) -> list[Occupant]:
+        """The pods of the borrowers that a booking reclaims, as long as they are on its hosts."""
+        reclaims = held.booking.reclaims
+        nodes = (node for node, _, _ in held.open_seats()) if reclaims else ()
+        return [pod for node in nodes for pod in self._occupants.on(node) if pod.gang in reclaims]
 
     def _release(self, held: Held) -> None:
         booking = held.booking

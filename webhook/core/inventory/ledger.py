@@ -45,6 +45,7 @@ class Booking(Struct, frozen=True, omit_defaults=True):
     replaces: bool = False  # The bound pods of its lineage are all about to go.
     late: bool = False  # Some of its pods come only once others are ready.
     over: int | None = None  # It counts on the scheduler to evict pods below this priority.
+    reclaims: tuple[str, ...] = ()  # The borrowers that are to be stopped for it.
     marks: tuple[str, ...] = ()  # The domains that its pods' anti-affinity to each other takes up.
     # For a pod that is a gang by itself: the owner whose next pod may take this over, and its place in line.
     heir: str = ""

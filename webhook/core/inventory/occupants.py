@@ -16,6 +16,8 @@ class Occupants:
         self._on_node: dict[str, list[Occupant]] = {}
         self._by_priority: dict[int, dict[str, int]] = {}
         self.leaving: dict[str, dict[str, int]] = {}  # The nodes of those on their way out, by lineage.
+        self.yielding: dict[str, dict[str, int]] = {}  # The nodes of reclaimable borrowers, by their pool's topology.
+        self.borrowed: dict[str, int] = {}  # Chips, likewise.
 
     def set(self, namespace: str, name: str, pod: Occupant | None, now: float) -> bool:
         """Whether anything changed."""
@@ -62,6 +64,10 @@ class Occupants:
         _tally_within(self._by_priority, pod.priority, pod.node, sign)
         if pod.leaving and pod.lineage:
             _tally_within(self.leaving, pod.lineage, pod.node, sign)
+        if pod.borrowed:
+            tally(self.borrowed, pod.borrowed, sign * pod.load.chips)
+        if pod.yields:
+            _tally_within(self.yielding, pod.borrowed, pod.node, sign)
         here = self._on_node.setdefault(pod.node, [])
         here.append(pod) if sign > 0 else here.remove(pod)
         if not here:

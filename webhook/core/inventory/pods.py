@@ -79,6 +79,8 @@ class Occupant(Struct, frozen=True, gc=False):
     gang: str  # Ours, or failing that its controller.
     lineage: str
     leaving: bool
+    borrowed: str = ""  # The topology of its pool, if it runs as a smaller shape.
+    yields: bool = False  # It borrows, and may be stopped for a job of that pool's own shape.
 
 
 class Member(Struct, frozen=True, gc=False):
@@ -247,6 +249,8 @@ def _occupant(metadata: Json, spec: Json, chips: int, member: Member | None) -> 
     affinity = spec.get("affinity")
     terms = pod_terms(affinity, "podAntiAffinity", metadata.get("namespace") or "") if affinity else ()
     controller = controller_of(metadata) or metadata
+    own, selected = get(metadata, ("annotations", names.SLICE_TOPOLOGY)), get(spec, ("nodeSelector", names.TOPOLOGY))
+    borrowed = intern(str(selected)) if load.chips and own and selected and own != selected else ""
     return Occupant(
         node=intern(spec["nodeName"]),
         load=_shared(replace(load, exclusive=1) if load.chips and exclusive == names.NODE_POOL else load),
@@ -257,6 +261,8 @@ def _occupant(metadata: Json, spec: Json, chips: int, member: Member | None) -> 
         gang=member.who.gang if member else intern(str(controller.get("uid") or controller.get("name"))),
         lineage=member.who.lineage if member else "",
         leaving=bool(metadata.get("deletionTimestamp")),
+        borrowed=borrowed,
+        yields=bool(borrowed and member and member.wish.reclaimable),
     )
 
 

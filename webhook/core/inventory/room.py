@@ -48,6 +48,8 @@ class Profile(Struct, eq=False):
     taints: tuple[Taint, ...]
     labels: dict[str, str]
     hosts: int = 0
+    free: int = 0  # Chips, on all of them.
+    used: int = 0
 
 
 class Host(Struct, eq=False):
@@ -55,7 +57,7 @@ class Host(Struct, eq=False):
     profile: Profile
     domains: list["Domain"]
     free: int = 0
-    busy: bool = False
+    used: int = 0
     exclusive: bool = False
     freed: float = 0.0  # When it last gained room.
 
@@ -200,7 +202,7 @@ class Room:
     def _remove(self, host: Host) -> None:
         profile = host.profile
         del self.hosts[host.node.name]
-        self._set(host, 0, False, False)
+        self._set(host, 0, 0, False)
         for domain in host.domains:
             self._unshelve(domain)
             del domain.hosts[host.node.name]
@@ -234,16 +236,19 @@ class Room:
         host.domains.append(domain)
         domain.hosts[host.node.name] = host
         tally(domain.profiles, host.profile, 1)
-        self._adjust(domain, host, host.free, host.busy, host.exclusive)
+        self._adjust(domain, host, host.free, host.used > 0, host.exclusive)
 
     def _recount(self, host: Host) -> None:
         node = host.node
         taken = self.taken(node.name)
-        self._set(host, max(0, node.chips - taken.chips) if node.usable else 0, taken.chips > 0, taken.exclusive > 0)
+        used = max(0, min(node.chips, taken.chips))
+        self._set(host, node.chips - used if node.usable else 0, used, taken.exclusive > 0)
 
-    def _set(self, host: Host, free: int, busy: bool, exclusive: bool) -> None:
-        change = (free - host.free, busy - host.busy, exclusive - host.exclusive)
-        host.free, host.busy, host.exclusive = free, busy, exclusive
+    def _set(self, host: Host, free: int, used: int, exclusive: bool) -> None:
+        change = (free - host.free, (used > 0) - (host.used > 0), exclusive - host.exclusive)
+        host.profile.free += free - host.free
+        host.profile.used += used - host.used
+        host.free, host.used, host.exclusive = free, used, exclusive
         if any(change):
             for domain in host.domains:
                 self._adjust(domain, host, *change)

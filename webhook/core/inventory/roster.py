@@ -29,6 +29,7 @@ class Gang:
         self.askers = 0  # The members that were let through for the autoscaler.
         self.jobs = jobs  # By slice.
         self.since = min(first.created, first.seat.since or now, *(job.created for job in jobs.values()))
+        self.idle_since = min(first.created, first.seat.since or now)  # Since when it has held no chips.
         self.touched = now  # When a pod last came, went, was let through or was bound.
         self.turn = 0
         self.queued: tuple[bytes, Turn] | None = None  # Where it stands in the line.
@@ -88,6 +89,7 @@ class Roster:
             self._leave(self.gangs[before.who.gang], before)
             if before.node and before.chips and not (member and member.uid == before.uid):
                 self.gangs[before.who.gang].lost.append(before)
+                self.gangs[before.who.gang].idle_since = now
         if member:
             self._members[key] = member
             joined = self.gangs.get(member.who.gang) or self._found(member, now)
@@ -194,7 +196,8 @@ def kind_of_want(member: Member) -> bytes:
     wish = member.wish
     local = any(needs.claims or needs.near or needs.apart for needs in wish.needs)
     namespace = local and member.who.subject.namespace
-    return _encode((wish.needs, wish.parts, wish.patience, member.priority, member.preempts, member.is_lone, namespace))
+    terms = (wish.patience, wish.reclaimable, member.priority, member.preempts, member.is_lone)
+    return _encode((wish.needs, wish.parts, terms, namespace))
 
 
 def _standing(member: Member | None) -> object:

@@ -67,9 +67,10 @@ def _reads(member: Member, gang: Gang, held: Held) -> Arrival:
     booking = held.booking
     spot = next(iter(booking.spots), None) if member.slice == UNSEATED else held.spots.get(member.slice)
     gathers = life.must_gather(gang) and not member.is_lone
-    if spot and not gathers and not member.held and _has_its_size(member, gang, spot):
+    is_vacant = held.came or not booking.reclaims
+    if spot and is_vacant and not gathers and not member.held and _has_its_size(member, gang, spot):
         return Arrival(pin_for(member, booking, spot), booking.gang)
-    # The dispatcher sends it on: once the rest have come, or its Job has been resized and it has been made again.
+    # The dispatcher sends it on, once the rest have come, the borrowers have gone, or its Job has been resized.
     place = spot.place if spot and _has_its_size(member, gang, spot) else {}
     return Arrival(Pin(Seat(), booking.words, place, spot.own if spot and place else None, gated=True), booking.gang)
 

@@ -47,11 +47,16 @@ class Booked(Struct, frozen=True):
     marks: tuple[str, ...]
     misses: tuple[Miss, ...]
     victims: int = 0  # The gangs that the scheduler must evict.
+    reclaims: tuple[str, ...] = ()  # The borrowers that we must stop.
     later: tuple[Miss, ...] = ()  # For `explain`: the options after the chosen one.
 
     @property
     def rank(self) -> int:
         return max((option.rank for _, option in self.chosen), default=1)
+
+    @property
+    def nodes(self) -> Iterator[str]:
+        return (node for spot in self.spots for node, _, _ in spot.seats)
 
 
 class Waiting(Struct, frozen=True):
@@ -108,7 +113,14 @@ class Assignment:
         fit, part = crew[0][0], demand.part
         if kin.choices.resize and option.own and fit.resource == names.TPU and demand.within is None:
             crew = [(fit, crew[0][1], hardware.hosts_in(option.own, fit.load.chips))]
-        seek = Seek(crew, None, part.alone_in, option.borrows, demand.within is not None, self._keeps)
+        named = kin.choices.named
+        spares = self.want.spares and option.borrows and named is not None and option.topology not in named
+        seek = Seek(
+            *(crew, None, part.alone_in, option.borrows, demand.within is not None, self._keeps),
+            # With no pool of its own shape, there is nothing else to wait for.
+            spares=spares and option.own in self.trial.room.profiles,
+            yields=self.want.yields and option.borrows,
+        )
         for key in self._domain_keys(demand, option, seek):
             if demand.within is None or key is None:
                 yield replace(seek, key=key)

@@ -23,6 +23,7 @@ def changes_for(served: Served, booked: Booked, now: float, gang_id: str = "") -
         replaces=not (gang.bound or gang.is_single),
         late=any(part.late for part in first.wish.parts),
         over=first.priority if booked.victims else None,
+        reclaims=booked.reclaims,
         marks=booked.marks,
         heir=first.who.owner if gang.is_single else "",
         since=gang.since if gang.is_single else 0.0,

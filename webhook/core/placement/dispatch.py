@@ -34,7 +34,11 @@ class _Dispatch:
         inventory, roster = self._inventory, self._inventory.roster
         for held in inventory.bookings.held.values():
             self._booked(roster.gangs.get(held.booking.gang), held)
-        served = {each.gang.id: each for each in Line(self._snapshot, self._now).serve(tell=self._thorough)}
+        line = Line(self._snapshot, self._now)
+        served = {each.gang.id: each for each in line.serve(tell=self._thorough)}
+        self._steps.orders.wake_at = line.wake_at
+        for outsider, borrowers in line.owed:
+            self._steps.reclaim(borrowers, outsider.first.who.subject)
         booked = {gang for gang, each in served.items() if isinstance(each.outcome, Booked)}
         for each in (served[gang] for gang in served if gang in booked):
             state = life.state_of(each.gang, inventory, self._now)
@@ -67,7 +71,10 @@ class _Dispatch:
             signal,
             {
                 Step.SEAT: lambda: steps.seat(gang, held) if gang else None,
-                Step.CLOSE: lambda: steps.close(held),
+                Step.RECLAIM: lambda: steps.reclaim(
+                    {pod.gang for pod in self._inventory.bookings.in_the_way(held) if not pod.leaving}, booking.subject
+                ),
+                Step.CLOSE: lambda: steps.started(gang, held) if gang and signal is Signal.BOUND else steps.close(held),
                 Step.GIVE_UP: lambda: steps.give_up(gang, held, failure) if failure else None,
             },
         )

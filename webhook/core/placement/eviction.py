@@ -40,9 +40,12 @@ def by_eviction(want: Want, priority: int, waiting: Waiting, trial: Trial, keeps
         options = (each for each in in_turn(want.demands[0].choices) if each.topology in (None, *room.profiles))
         pinned = [{key: values[0] for key, values in each.pins.items()} for each in islice(options, _MAX_COMPARED)]
         for pins in (*pinned, {}):
-            outcome = assign(replace(want, stuck_with=pins | want.stuck_with), trial, keeps)
-            if isinstance(outcome, Booked):
-                hit = rank.gangs_hit((node for spot in outcome.spots for node, _, _ in spot.seats), trial.lent)
-                found.append(replace(outcome, victims=len(hit), misses=waiting.misses))
+            # It takes a spare slice sooner than stop anybody.
+            outcome = assign(replace(want, stuck_with=pins | want.stuck_with, spares=False), trial, keeps)
+            # One that yields would be reclaimed by the very job that it had evicted.
+            if isinstance(outcome, Booked) and not (want.yields and any(each.borrows for _, each in outcome.chosen)):
+                found.append(
+                    replace(outcome, victims=len(rank.gangs_hit(outcome.nodes, trial.lent)), misses=waiting.misses)
+                )
     trial.roll_back(point)
     return min(found, key=lambda booked: booked.victims) if found else waiting

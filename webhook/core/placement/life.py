@@ -38,6 +38,7 @@ class Signal(Enum):
     STRAYS = auto()  # Some pods were let through by a booking that has failed.
     DECLINED = auto()  # The autoscaler will not, or did not in time.
     UNSEATED = auto()  # Some pods have not been sent to their place.
+    BORROWED = auto()  # Reclaimable borrowers are still on its hosts.
     BOUND = auto()  # All its pods are bound.
     DESERTED = auto()  # The workload was deleted or suspended.
     FAILED = auto()  # The scheduler refuses a pod, or some pods do not come.
@@ -47,6 +48,9 @@ class Step(Enum):
     NONE = auto()
     BOOK = auto()  # Write a booking.
     SEAT = auto()  # Pin each pod and lift its gate. One that was made for another choice is made again.
+    RECLAIM = (
+        auto()
+    )  # Have the borrowers' pods made again, so that they wait at the gate. Its own stay there meanwhile.
     CLOSE = auto()  # Drop the booking.
     GIVE_UP = auto()  # Drop the booking, and note what to avoid and for how long.
     RECALL = auto()  # Have the pods that were let through made again, so that they wait at the gate.
@@ -65,6 +69,7 @@ LIFE: dict[tuple[State, Signal], tuple[Step, State]] = {
     (State.ASKING, Signal.NO_ROOM): (Step.ASK, State.ASKING),
     (State.ASKING, Signal.STRAYS): (Step.RECALL, State.ASKING),
     (State.ASKING, Signal.DECLINED): (Step.ASK_NEXT, State.ASKING),
+    (State.BOOKED, Signal.BORROWED): (Step.RECLAIM, State.BOOKED),
     (State.BOOKED, Signal.UNSEATED): (Step.SEAT, State.BOOKED),
     (State.BOOKED, Signal.BOUND): (Step.CLOSE, State.RUNNING),
     (State.BOOKED, Signal.DESERTED): (Step.CLOSE, State.GATHERING),

@@ -5,7 +5,9 @@ idle cluster keeps nothing. Pending pods that we did not route stand in the line
 """
 
 import heapq
+import math
 from collections.abc import Iterator
+from itertools import islice
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,18 +17,17 @@ from webhook.core.inventory.ledger import Booking
 from webhook.core.inventory.roster import Gang, Turn, kind_of_want, turn_of
 from webhook.core.inventory.snapshot import Inventory, Snapshot
 from webhook.core.inventory.trial import Trial
-from webhook.core.placement import asking, life
+from webhook.core.placement import life, reclaiming
 from webhook.core.placement.assign import Booked, Waiting, assign
 from webhook.core.placement.eviction import by_eviction
 from webhook.core.placement.explaining import explained
-from webhook.core.placement.fit import Pod
 from webhook.core.placement.keeps import Keeps, Wanted
 from webhook.core.placement.life import State
-from webhook.core.placement.search import NOTHING_KEPT
+from webhook.core.placement.search import CLOSES_POOL, NOTHING_KEPT
+from webhook.core.placement.standing import want_of
 from webhook.core.placement.wanted import wanted_by
-from webhook.core.placement.wants import Want, missing_demands, whole_demands, wish_of
-from webhook.core.providers.gke import warden
-from webhook.core.text import shown
+from webhook.core.placement.wants import Want, missing_demands, wish_of
+from webhook.core.providers.gke import hardware, warden
 from webhook.core.workloads.amounts import Load
 
 # The scheduler retries a pod within 10 s. One that it has left beside room for longer has some other trouble.
@@ -61,6 +62,9 @@ class Line:
         self._keeps = Keeps()
         self._inherited: set[str] = set()
         self._outsiders = 0
+        self._spoken_for: list[str] = []  # A host in each slice that an unrouted job is about to take.
+        self.owed: list[tuple[Gang, set[str]]] = []  # Unrouted pods, and the borrowers that are to make way for them.
+        self.wake_at = math.inf  # When time alone may next let a gang in line start.
         self._holds = {gang.id: list(self._room_lost_by(gang)) for gang in snapshot.inventory.roster.thinned.values()}
         for node, load in (each for holds in self._holds.values() for each in holds):
             self._trial.reserve(node, load, 1, {names.HOSTNAME: (node,)})
@@ -94,6 +98,9 @@ class Line:
             key, fared = (peculiar, kind_of_want(gang.first)), False
             if self._is_outsider(gang):
                 self._keep(gang, want)
+                if not self._newcomer and gang.first.wish.name in inventory.occupants.yielding:
+                    alike = [gang, *islice(rest, _MAX_OUTSIDERS)]
+                    self.owed.append((gang, reclaiming.for_outsiders(alike, self._trial, self._snapshot, self._now)))
             elif key not in failed or gang is self._newcomer:
                 served = self._serve(gang, want, tell)
                 yield served
@@ -121,7 +128,9 @@ class Line:
             if not want.pod.avoid and any(needs.resource == names.TPU for needs in want.needs):
                 for wanted in self._wanted(head, want, NOTHING_KEPT):
                     if wanted.own_shape or (self._is_outsider(head) and head.first.wish.name):
-                        self._keeps.owned.add(wanted, _title(head), number)
+                        self._keeps.owned.add(wanted, head.first.who.subject.title, number)
+        for node in self._spoken_for:
+            self._trial.take(node, CLOSES_POOL)
         heapq.heapify(heap)
         return heap
 
@@ -143,6 +152,9 @@ class Line:
         node, role, _ = outcome.spots[0].seats[0]
         if self._now - max(self._trial.room.hosts[node].freed, gang.since) < _SCHEDULER_SECONDS:
             self._trial.take(node, outcome.loads[role])
+            own = hardware.clean_shape(gang.first.wish.name)
+            if own and hardware.hosts_in(own, gang.first.chips) > 1:
+                self._spoken_for.append(node)  # The rest of its pods may come only once this one is bound.
         return True
 
     def _is_outsider(self, gang: Gang) -> bool:
@@ -152,6 +164,7 @@ class Line:
         vacant = self._vacant(gang)
         outcome = self._place(gang, want, self._keeps, vacant, tell)
         if isinstance(outcome, Waiting):
+            self.wake_at = min(self.wake_at, want.changes_at)
             return Served(gang, outcome, could_fit=self._keep(gang, want))
         if vacant:
             self._inherited.add(vacant.gang)
@@ -167,7 +180,7 @@ class Line:
         demands = missing_demands(gang, wish, self._trial.room)
         if demands is None:
             return Served(gang, NO_PLACE)
-        want = replace(self._want(gang, may_resize=False), demands=demands, allowed=None)
+        want = replace(self._want(gang, may_resize=False), demands=demands, allowed=None, spares=False)
         return Served(
             gang, self._place(gang, replace(want, pod=replace(want.pod, replaces=False)), NOTHING_KEPT, None, tell)
         )
@@ -180,6 +193,8 @@ class Line:
         point = trial.point()
         self._lend_own(gang, want, vacant)
         outcome = assign(want, trial, keeps)
+        if isinstance(outcome, Waiting) and not first.is_lone:
+            outcome = reclaiming.for_gang(gang, want, trial, keeps, self._snapshot, self._now) or outcome
         if isinstance(outcome, Waiting) and first.preempts and not first.is_lone:
             outcome = by_eviction(want, first.priority, outcome, trial, keeps)
         mine = gang is self._newcomer
@@ -221,35 +236,14 @@ class Line:
         """Keep its room from those behind it. False if there is none that could hold it."""
         # A gang that has just failed where it was sent may well fail again, and must not hold others up meanwhile.
         for wanted in () if want.pod.avoid else self._wanted(gang, want, self._keeps):
-            self._keeps.ahead.add(wanted, _title(gang))
+            self._keeps.ahead.add(wanted, gang.first.who.subject.title)
         return bool(self._wanted(gang, want, NOTHING_KEPT))
 
     def _wanted(self, gang: Gang, want: Want, keeps: Keeps) -> tuple[Wanted, ...]:
         return wanted_by(want, kind_of_want(gang.first), self._inventory, keeps)
 
     def _want(self, gang: Gang, may_resize: bool) -> Want:
-        first, wish = gang.first, wish_of(gang)
-        note = life.note_of(gang, self._inventory, self._now)
-        turn = asking.current_turn(gang, note, self._now)
-        movable = life.is_movable(gang, self._snapshot)
-        demands = whole_demands(wish, gang.jobs, may_resize and movable and not wish.queued)
-        if turn and turn >= asking.turns_in(gang):
-            demands = tuple(replace(each, choices=asking.widened(each.choices, self._trial.room)) for each in demands)
-        avoid = note.avoid if note and self._now < note.until else ()
-        existing = (each for each in gang.unbound.values() if each.uid and each.chips)
-        made = None if movable else max(existing, key=lambda each: each.created, default=None)
-        selected = made.selector if made else {}
-        return Want(
-            Pod(first.who.subject.namespace, first.labels, first.who.lineage, not gang.is_single, avoid),
-            wish.needs,
-            demands,
-            is_single=gang.is_single,
-            one_topology=self._snapshot.warden,
-            stuck_with={
-                key: selected[key] for key in selected if key in warden.ONE_VALUE_KEYS or not (made and made.gated)
-            },
-            allowed=turn + 1 if wish.patience and turn + 1 < asking.turns_in(gang) else None,
-        )
+        return want_of(gang, self._snapshot, self._now, may_resize)
 
     def _peculiarity(self, gang: Gang, want: Want) -> object:
         """Whatever may make it fail where a gang that wants the same would not. False if nothing does."""
@@ -290,8 +284,3 @@ class Line:
 def vacancies(inventory: Inventory, owner: str) -> list[Booking]:
     held = inventory.bookings.by_heir.get(owner, {})
     return [each.booking for gang, each in held.items() if gang not in inventory.roster.gangs]
-
-
-def _title(gang: Gang) -> str:
-    subject = gang.first.who.subject
-    return f"{shown(subject.kind)} {shown(subject.namespace)}/{shown(subject.name)}"

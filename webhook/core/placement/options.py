@@ -26,6 +26,8 @@ class Options(Struct, frozen=True):
     dynamic: bool = False
     open_pools: tuple[str, ...] = ()  # Where the pool is left open: every topology that would do.
     counts: dict[str, int] = {}  # A Job's pod counts, where we set them.
+    patience: int = 0
+    reclaimable: bool = False
     required: dict[str, Values] = {}  # By a policy.
     barred: dict[str, tuple[str, ...]] = {}
 
@@ -74,8 +76,15 @@ def options_of(pods: PodSet, defaults: Ask, can_slice: bool, remarks: Remarks) -
         _check_group(pods, remarks)
     if ask.together == "pod" and hosts > 1:
         remarks.deny(Why.SLICE_CANNOT_PART, own=shapes.own, hosts=hosts)
-    choices = Choices(lists, shapes.own, shapes.owns, shapes.pairs, shapes.wider, bool(ask.resize), domains)
-    return Options(choices, hosts, family, dynamic and not shapes.unfit, shapes.open_pools, shapes.counts)
+    choices = Choices(
+        lists, shapes.own, shapes.owns, shapes.pairs, shapes.wider, bool(ask.resize), domains, shapes.named
+    )
+    patience = defaults.patience if ask.patience is None else ask.patience
+    reclaimable = defaults.reclaimable if ask.reclaimable is None else ask.reclaimable
+    return Options(
+        *(choices, hosts, family, dynamic and not shapes.unfit, shapes.open_pools, shapes.counts),
+        *(patience or 0, bool(reclaimable)),
+    )
 
 
 def is_scattered(pods: PodSet, options: Options) -> bool:

@@ -1,5 +1,7 @@
 """What the dispatcher returns. It is all data: the caller does whatever has an effect."""
 
+import math
+
 from msgspec import Struct
 
 from webhook.core.inventory.ledger import Change, Place
@@ -50,6 +52,7 @@ class Tell(Struct, frozen=True):
     members: tuple[tuple[Member, str], ...] = ()  # Each with its resource version.
     is_news: bool = True  # If not, it gets no Event.
     is_line: bool = True  # If not, it is only an Event.
+    cause: str = ""  # Set if the gang loses its place.
 
 
 Action = Send | Remake | Resize | Tell
@@ -59,3 +62,5 @@ class Orders(Struct):
     changes: list[Change] = []
     # By gang. None may be taken while a change to that gang is yet to reach the ledger.
     actions: list[tuple[str, Action]] = []
+    waited: dict[str, float] = {}  # For each gang whose booking is closed because it has started: how long that took.
+    wake_at: float = math.inf  # When time alone may next let a gang in line start.

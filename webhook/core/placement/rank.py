@@ -1,11 +1,14 @@
 """Every judgement of what comes first. These are tuned for waiting times, and no promise depends on their details.
 
-The one exception is the order of the line, `roster.turn_of`: by priority, then age.
+Try a change with `toporoute simulate`. The one exception is the order of the line, `roster.turn_of`: by priority, then age.
 """
 
 from collections.abc import Iterable
 
 from webhook.core.inventory.room import Domain, Host, Rank
+
+_SPARE_SECONDS = 600.0
+_SPARE_QUEUE = 4
 
 
 def shelf_order(rank: Rank) -> tuple[bool, int]:
@@ -32,3 +35,12 @@ def gangs_hit(nodes: Iterable[str], victims: dict[str, set[str]]) -> set[str]:
 def may_borrow(own_shape_waits: bool) -> bool:
     """Whether a job may take part of a larger pool. Not past a job of that pool's own shape, of any age."""
     return not own_shape_waits
+
+
+def spares_until(since: float, alike: int) -> float:
+    """Until when `*` leaves a shape's last idle slice to the jobs of that shape, if one of them is running.
+
+    One small job spoils a whole slice for a large one, and its own pool often frees within minutes. Once several like
+    it are waiting they fill the slice, and lending it pays.
+    """
+    return since + _SPARE_SECONDS if alike < _SPARE_QUEUE else 0.0

@@ -11,10 +11,11 @@ from webhook.core.inventory.trial import Trial
 from webhook.core.placement import rank
 from webhook.core.placement.fit import Fit
 from webhook.core.placement.keeps import Keeps
+from webhook.core.placement.spare import is_spare
 from webhook.core.reasons import Reason, Why, because
 from webhook.core.workloads.amounts import Load
 
-_CLOSES_POOL = Load(exclusive=1)
+CLOSES_POOL = Load(exclusive=1)
 NOTHING_KEPT = Keeps()
 
 
@@ -27,6 +28,8 @@ class Seek(Struct, frozen=True):
     borrows: bool = False
     joins: bool = False  # The rest of the slice is there already.
     keeps: Keeps = NOTHING_KEPT
+    spares: bool = False  # This and the next are as in `Want`.
+    yields: bool = False
 
     @property
     def fit(self) -> Fit:
@@ -81,8 +84,10 @@ def obstacle(trial: Trial, seek: Seek, fit: Fit, host: Host) -> Reason | None:
     if trial.is_closed(host) or (seek.alone_in and not _is_idle_around(trial, host, seek.alone_in)):
         return because(Why.NOT_IDLE, place=host.node.labels.get(seek.alone_in or names.NODE_POOL, host.node.name))
     # What its own earlier pods are leaving has not been free for anybody else.
-    is_own = trial.lent.get(host.node.name) == set()
-    return seek.keeps.of(trial.room, host, seek.borrows) if seek.keeps and not is_own else None
+    if trial.lent.get(host.node.name) == set() and not seek.yields:
+        return None
+    kept = seek.keeps.of(trial.room, host, seek.borrows) if seek.keeps else None
+    return kept or (because(Why.SPARE) if seek.spares and is_spare(trial, host) else None)
 
 
 def candidates(trial: Trial, seek: Seek, fit: Fit, key: str, chips: int) -> Iterator[Domain]:
@@ -117,7 +122,7 @@ def _slices(trial: Trial, seek: Seek, domain: Domain | None, streams: list[Itera
                 return
             hosts += [(host, role) for host in seated]
         if seek.alone_in == names.NODE_POOL:
-            trial.take(hosts[0][0].node.name, _CLOSES_POOL)
+            trial.take(hosts[0][0].node.name, CLOSES_POOL)
         yield Found(domain, hosts)
         if seek.alone_in:
             return

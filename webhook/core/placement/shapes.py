@@ -1,6 +1,7 @@
 """The job's own shape, and the TPU topologies that it can run in, each checked against its own accelerator."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from webhook.core import names, selectors
 from webhook.core.providers.gke import hardware
@@ -34,9 +35,10 @@ class Shapes(Struct, frozen=True):
     topologies: Values = ()
     open_pools: tuple[str, ...] = ()  # Where the pool is left open: every topology that would do.
     counts: dict[str, int] = {}  # A Job's pod counts, where it omits them.
-    owns: dict[str, str] = {}  # This and the next two are as in `Choices`.
+    owns: dict[str, str] = {}  # This and the next three are as in `Choices`.
     pairs: dict[str, tuple[str, ...]] = {}
     wider: tuple[str, ...] = ()
+    named: tuple[str, ...] | None = None
     unfit: bool = False  # A default met a job that cannot run even in its own shape.
 
 
@@ -84,11 +86,10 @@ def shapes_of(listing: Listing, remarks: Remarks) -> Shapes:
         return Shapes(own, open_pools=(own, *_larger(pods, builds[0])) if in_one_slice else (), counts=counts)
     wanted = [shape for shape in (first, *listing.listed) if shape and not (problem and shape == own)]
     found = _suitable(listing, builds, wanted, baseline, remarks)
-    return (
-        Shapes(counts=counts)
-        if found is None
-        else _gathered(listing, builds, found, Shapes(own, counts=counts), remarks)
-    )
+    if found is None:
+        return Shapes(counts=counts)
+    named = tuple(shape for shape in found if shape in wanted) if ANY_LARGER in wanted else None
+    return _gathered(listing, builds, found, Shapes(own, counts=counts, named=named), remarks)
 
 
 def without_excluded(pods: PodSet, key: str, values: Values, remarks: Remarks, annotation: str | None) -> Values:
@@ -140,14 +141,13 @@ def _gathered(
         return Shapes(own, open_pools=(own, *_larger(pods, builds[0])) if listing.dynamic else (), counts=base.counts)
     kept = without_excluded(pods, names.TOPOLOGY, tuple(found), remarks, None if listing.quiet else names.ASK_TOPOLOGY)
     if len(listing.accelerators) == 1:
-        return Shapes(own, kept, counts=base.counts, wider=_wider(listing, builds[0], found))
+        return replace(base, topologies=kept, wider=_wider(listing, builds[0], found))
     pairs = {
         shape: tuple(dict.fromkeys(build.accelerator or "" for build in suited)) for shape, suited in found.items()
     }
-    return Shapes(
-        own,
-        kept,
-        counts=base.counts,
+    return replace(
+        base,
+        topologies=kept,
         owns={shape: suited[0].own for shape, suited in found.items() if suited[0].own != own},
         pairs={shape: each for shape, each in pairs.items() if len(each) < len(listing.accelerators)},
     )

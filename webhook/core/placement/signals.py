@@ -36,8 +36,9 @@ def of_booked(gang: Gang | None, held: Held, snapshot: Snapshot, now: float) -> 
         return (
             (Signal.BOUND, None) if held.came or gang.askers or now - booking.made > _VACANT_SECONDS else (None, None)
         )
-    if failure := _failure(gang, held, snapshot, now):
-        return Signal.FAILED, failure
+    failure = _failure(gang, held, snapshot, now)
+    if failure or snapshot.inventory.bookings.in_the_way(held):
+        return Signal.FAILED if failure else Signal.BORROWED, failure
     if booking.late and not gang.unbound and now - booking.made > _LATE_SECONDS:
         return Signal.DESERTED, None  # Those that come after all are found room then.
     to_send = any(each.gated and (each.slice in held.spots or not each.chips) for each in gang.unbound.values())

@@ -10,15 +10,15 @@ from webhook.core.inventory.ledger import Change, Note, Place, Spot
 from webhook.core.inventory.pods import Job, Member, Seat
 from webhook.core.inventory.roster import Gang
 from webhook.core.inventory.snapshot import Snapshot
-from webhook.core.placement import asking, life
+from webhook.core.placement import asking, life, reclaiming
 from webhook.core.placement.assign import Booked
 from webhook.core.placement.booking import changes_for, pin_for
 from webhook.core.placement.line import Served
 from webhook.core.placement.orders import Action, Orders, Pin, Remake, Resize, Send, Tell
-from webhook.core.reasons import Reason, Why
+from webhook.core.reasons import Reason, Why, because
 from webhook.core.render import words
 from webhook.core.tree import Json
-from webhook.core.workloads.membership import UNSEATED
+from webhook.core.workloads.membership import UNSEATED, Subject
 
 _FIRST_BACKOFF_SECONDS = 15.0
 _LAST_BACKOFF_SECONDS = 120.0
@@ -70,9 +70,23 @@ class Steps:
     def close(self, held: Held) -> None:
         self.orders.changes.append(Change(held.booking.gang, after=held.booking.made))
 
+    def started(self, gang: Gang, held: Held) -> None:
+        self.close(held)
+        if held.booking.whole and gang.bound:
+            self.orders.waited[gang.id] = max(0.0, self._now - gang.idle_since)
+
+    def reclaim(self, borrowers: Iterable[str], waiter: Subject) -> None:
+        line = words.reclaimed_line(because(Why.RECLAIMED, waiter=waiter.title))
+        for gang in filter(None, map(self._inventory.roster.gangs.get, sorted(borrowers))):
+            self._stop(
+                gang, [each for each in gang.members.values() if not each.gated], "Reclaimed", line, Why.RECLAIMED
+            )
+
     def give_up(self, gang: Gang | None, held: Held, failure: Reason) -> None:
         booking, now = held.booking, self._now
         self.close(held)
+        if booking.reclaims:
+            self.orders.changes.append(reclaiming.note_in_vain(booking.gang, self._inventory, now))
         absent = failure.why is Why.ABSENT
         if (absent and not booking.whole) or (gang and gang.first.is_lone):
             return
@@ -91,11 +105,13 @@ class Steps:
         )
         self.orders.changes.append(Change(key, note=note))
         tell = Tell(booking.gang, booking.subject, "BookingEnded", words.ended_line(failure), self._jobs(booking.gang))
-        self.orders.actions.append(("", tell))
+        self.orders.actions.append(("", replace(tell, cause=failure.why.name.lower())))
 
     def recall(self, gang: Gang, members: list[Member], reason: Reason | None = None) -> None:
-        if self._remake(gang, members) and reason:
-            self._do(gang, [Tell(gang.id, gang.first.who.subject, "Moved", words.moved_line(reason), is_line=False)])
+        if reason:
+            self._stop(gang, members, "Moved", words.moved_line(reason), reason.why)
+        else:
+            self._remake(gang, members)
 
     def ask(self, gang: Gang, turn: int, line: str) -> None:
         wish, sends, astray = gang.first.wish, [], []
@@ -154,6 +170,10 @@ class Steps:
         if not (gang.has_lost_leader or _goes_with_leader(gang, astray)):
             self._do(gang, sends)
         self._remake(gang, astray)
+
+    def _stop(self, gang: Gang, members: list[Member], event: str, line: str, why: Why) -> None:
+        if self._remake(gang, members):
+            self._do(gang, [Tell(gang.id, gang.first.who.subject, event, line, is_line=False, cause=why.name.lower())])
 
     def _remake(self, gang: Gang, members: list[Member]) -> bool:
         if not members or gang.has_lost_leader or not life.may_be_deleted(gang, self._snapshot):

@@ -41,7 +41,7 @@ def wanted_by(want: Want, kind: bytes, inventory: Inventory, keeps: Keeps) -> tu
 
 @lru_cache(maxsize=1024)
 def _answer(question: _Question) -> tuple[Wanted, ...]:
-    want = replace(question.want, pod=Pod(question.want.pod.namespace))
+    want = replace(question.want, pod=Pod(question.want.pod.namespace), spares=False)
     trial, keeps = Trial(question.inventory, idle=True), question.keeps.from_borrowers_only()
     assignment = Assignment(want, trial, keeps)
     could_start: dict[str, bool] = {}

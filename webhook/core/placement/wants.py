@@ -1,5 +1,6 @@
 """What a gang needs a place for, now: all of it, or the pods that it lacks."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -40,6 +41,9 @@ class Want(Struct, frozen=True):
     one_topology: bool = False  # A pod may name only one.
     stuck_with: dict[str, str | None] = {}  # Labels that its pods select and cannot be rid of.
     allowed: int | None = None  # Under patience: how many of its choices it may take by now.
+    spares: bool = False  # Under `*`: it leaves each shape's last idle slice alone, for now.
+    yields: bool = False  # Where it borrows, it may be reclaimed.
+    changes_at: float = math.inf  # When time alone will let it take more.
 
 
 class Kin(Struct, frozen=True, eq=False):

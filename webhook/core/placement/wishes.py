@@ -33,7 +33,7 @@ def own_wish(offer: Offer, under_warden: bool) -> Wish | None:
         return pods.inherited
     by = _known_by(offer)
     needs, part = needs_of(offer), _part(offer, by)
-    wish = Wish(1, by, (needs,), (part,), patience=pods.ask.patience or 0, queued=pods.queued)
+    wish = _on_their_terms([offer], Wish(1, by, (needs,), (part,), queued=pods.queued))
     if by == NAMED_GROUP:
         return replace(wish, name=pods.ask.group or "", size=pods.ask.group_size or 0)
     if not pods.template.chips:
@@ -83,6 +83,12 @@ def with_spot_toleration(needs: Needs, lists: Json) -> Needs:
     if "true" not in lists.get(names.SPOT, ()) or SPOT_TOLERATION in needs.tolerations:
         return needs
     return replace(needs, tolerations=[*needs.tolerations, SPOT_TOLERATION])
+
+
+def _on_their_terms(offers: list[Offer], wish: Wish) -> Wish:
+    """A gang is stopped whole, so all of it must have agreed to that."""
+    patience, reclaimable = offers[0].options.patience, all(each.options.reclaimable for each in offers)
+    return replace(wish, patience=patience, reclaimable=reclaimable) if patience or reclaimable else wish
 
 
 def _known_by(offer: Offer) -> str:
@@ -177,7 +183,7 @@ def _joined(offers: list[Offer], name: str, late: bool) -> dict[Path, Wish]:
         places[offer.pods.template.path] = (role, index, slices[index])
         slices[index] += part.slices
     whole = tuple(replace(part, slices=min(count, 2**31)) for part, count in zip(parts, slices, strict=True))
-    wish = Wish(1, JOBSET.name, tuple(needs), whole, name, patience=offers[0].pods.ask.patience or 0)
+    wish = _on_their_terms(offers, Wish(1, JOBSET.name, tuple(needs), whole, name))
     return {
         path: replace(wish, me=role, first=min(sum(slices[:index]) + before, 2**31))
         for path, (role, index, before) in places.items()
@@ -206,7 +212,7 @@ def _of_group(offers: list[Offer], document: Json) -> dict[Path, Wish]:
     slices = [replace(part, crew=crew), replace(part, slices=count - 1)][: 1 + (count > 1)]
     if len(needs) == count == 1 and not part.late:
         return {}
-    wish = Wish(1, kind.name, tuple(needs), (*slices, *apart), patience=worker.pods.ask.patience or 0)
+    wish = _on_their_terms([worker], Wish(1, kind.name, tuple(needs), (*slices, *apart)))
     led = {leader.pods.template.path: replace(wish, me=1, first=first)} if leader and len(needs) > 1 else {}
     return {template.path: wish} | led
 

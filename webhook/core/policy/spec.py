@@ -50,11 +50,19 @@ class Defaults(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
         Literal["auto", "true", "false"],
         Meta(description=f'As {names.ASK_DYNAMIC}. Quote "true" and "false".'),
     ] = "auto"
+    patience: Annotated[
+        str,
+        Meta(description=f"As {names.ASK_PATIENCE}: how long each choice is waited for, such as 10m.", max_length=32),
+    ] = ""
+    reclaimable: Annotated[
+        bool, Meta(description=f"As {names.ASK_RECLAIMABLE}: a job that borrows a larger pool may be stopped.")
+    ] = False
 
 
-# The API server's check of the two lists. Here they go through the annotation parser, which says more.
+# The API server's check of these texts. Here they go through the annotation parser, which says more.
 LIST_PATTERNS = {
     "topology": f"^({_TOPOLOGIES})?$",
+    "patience": "^(0|([0-9]{1,4}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?)$",
     "nodeConstraints": rf"^[\s,]*({_CONSTRAINT}(\r?[,\n][\s,]*{_CONSTRAINT})*[\s,]*)?$",
 }
 
@@ -127,17 +135,21 @@ def read_policy(document: Json) -> Policy:
     try:
         written = msgspec.convert(document.get("spec") or {}, dict[str, object])
         written = {key: value for key, value in written.items() if value is not None}
-        defaults = written.get("defaults")
-        if isinstance(defaults, dict) and isinstance(flag := defaults.get("dynamicSlicing"), bool):
+        given = written.get("defaults")
+        if isinstance(given, dict) and isinstance(flag := given.get("dynamicSlicing"), bool):
             written = put(written, ("defaults", "dynamicSlicing"), annotation_text(flag))
         spec = msgspec.convert(written, PolicySpec)
     except msgspec.ValidationError as error:
         faults = [str(error).replace("`$", "`spec")]
     else:
+        defaults = spec.defaults
+        routes = defaults.topology or defaults.node_constraints or defaults.dynamic_slicing != "auto"
         said = {
-            names.ASK_TOPOLOGY: spec.defaults.topology,
-            names.ASK_CONSTRAINTS: spec.defaults.node_constraints,
-            names.ASK_DYNAMIC: spec.defaults.dynamic_slicing if spec.defaults != Defaults() else "",
+            names.ASK_TOPOLOGY: defaults.topology,
+            names.ASK_CONSTRAINTS: defaults.node_constraints,
+            names.ASK_DYNAMIC: defaults.dynamic_slicing if routes else "",
+            names.ASK_PATIENCE: defaults.patience,
+            names.ASK_RECLAIMABLE: "true" if defaults.reclaimable else "",
         }
         ask = parse_ask({key: text for key, text in said.items() if text})
         faults = [f"spec.defaults: {fault}" for fault in ask.faults] + [

@@ -63,8 +63,9 @@ def booked_line(booked: Booked, rejoins: bool = False) -> str:
     chosen = " and ".join(dict.fromkeys(_chosen_texts(booked))) or "any node"
     slices = f"for its {len(booked.spots)} slices" if len(booked.spots) > 1 and not rejoins else ""
     evicting = f"it preempts {_counted(booked.victims, 'workload')} of lower priority" if booked.victims else ""
+    reclaiming = f"it reclaims that from {_counted(len(booked.reclaims), 'borrower')}" if booked.reclaims else ""
     head = ", ".join(filter(None, (f"chose {chosen}", slices, "beside its running pods" if rejoins else "")))
-    return line(head, evicting, *_miss_texts(booked.misses))
+    return line(head, evicting, reclaiming, *_miss_texts(booked.misses))
 
 
 def waiting_line(wish: Wish, waiting: Waiting | None, why: str = "", turn: int | None = None) -> str:
@@ -83,6 +84,10 @@ def ended_line(failure: Reason) -> str:
 
 def moved_line(reason: Reason) -> str:
     return line(f"its pods are made again, to start together: {say(reason)}")
+
+
+def reclaimed_line(reason: Reason) -> str:
+    return line(f"it is stopped, and goes back in line: {say(reason)}")
 
 
 def adopted_line(gang: Gang, room: Room) -> str:

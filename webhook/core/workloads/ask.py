@@ -42,6 +42,7 @@ class Ask(Struct, frozen=True):
     group: str | None = None
     group_size: int | None = None
     patience: int | None = None  # In seconds.
+    reclaimable: bool | None = None
     faults: tuple[str, ...] = ()
 
     @property
@@ -167,6 +168,10 @@ def _choice(text: str, choices: tuple[str, ...], problems: list[str]) -> str:
     return word
 
 
+def _flag(text: str, problems: list[str]) -> bool:
+    return _choice(text, ("true", "false"), problems) == "true"
+
+
 def _constraints(text: str, problems: list[str]) -> dict[str, Values]:
     constraints: dict[str, Values] = {}
     for entry in _split_constraints(text):
@@ -218,10 +223,11 @@ _READERS: dict[str, tuple[str, Callable[[str, list[str]], object]]] = {
     names.ASK_TOPOLOGY: ("topologies", lambda text, problems: _words(text, _shape, problems)),
     names.ASK_CONSTRAINTS: ("constraints", _constraints),
     names.ASK_DYNAMIC: ("dynamic", lambda text, problems: _choice(text, ("auto", "true", "false"), problems)),
-    names.ASK_RESIZE: ("resize", lambda text, problems: _choice(text, ("true", "false"), problems) == "true"),
+    names.ASK_RESIZE: ("resize", _flag),
     names.ASK_DOMAIN: ("domains", lambda text, problems: _words(text, _domain, problems, MAX_DOMAINS)),
     names.ASK_TOGETHER: ("together", lambda text, problems: _choice(text, ("workload", "slice", "pod"), problems)),
     names.ASK_GROUP: ("group", _group),
     names.ASK_GROUP_SIZE: ("group_size", _group_size),
     names.ASK_PATIENCE: ("patience", _seconds),
+    names.ASK_RECLAIMABLE: ("reclaimable", _flag),
 }

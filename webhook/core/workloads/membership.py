@@ -7,7 +7,7 @@ are known by their labels and their name.
 
 from msgspec import Struct
 
-from webhook.core.text import digest
+from webhook.core.text import digest, shown
 from webhook.core.tree import EMPTY, Json
 from webhook.core.workloads.kinds import BY_NAME, POD, Ganging, Kind
 from webhook.core.workloads.request import controller_of
@@ -24,6 +24,10 @@ class Subject(Struct, frozen=True, array_like=True):
     namespace: str
     name: str
     uid: str
+
+    @property
+    def title(self) -> str:
+        return f"{shown(self.kind)} {shown(self.namespace)}/{shown(self.name)}"
 
 
 class Membership(Struct, frozen=True):

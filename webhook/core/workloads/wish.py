@@ -39,6 +39,7 @@ class Choices(Struct, frozen=True, omit_defaults=True):
     wider: tuple[_Shape, ...] = ()  # Pools that would do if its one shape is not to be had.
     resize: bool = False
     domains: Annotated[tuple[_Key, ...], Meta(max_length=MAX_DOMAINS)] = ()
+    named: tuple[_Shape, ...] | None = None  # Where `*` was listed: the topologies that it did not stand for.
 
     @property
     def count(self) -> int:
@@ -69,6 +70,7 @@ class Wish(Struct, frozen=True, omit_defaults=True, rename="camel"):
     size: _Count = 0  # Of a named group.
     by_slice: bool = False  # Each slice made from the template is a gang.
     patience: _Count = 0
+    reclaimable: bool = False
     queued: bool = False  # Kueue has chosen the labels that a pod selects.
     # Of the template that carries it.
     me: _Count = 0  # Its place in `needs`.
