@@ -13,7 +13,7 @@ from webhook.core.workloads.amounts import UNREADABLE, Load, quantity, thousandt
 from webhook.core.workloads.ask import Values
 from webhook.core.workloads.schema import AMOUNTS, typed
 
-_PLENTY = 2**62
+PLENTY = 2**62
 
 NodeFields = typed(
     "NodeFields",
@@ -76,7 +76,7 @@ def read_node(fields: Json) -> Node:
 def _capacity(value: object) -> int:
     """A saved node that does not say is taken to have plenty."""
     amount = thousandths(str(value))
-    return _PLENTY if amount == UNREADABLE else amount
+    return PLENTY if amount == UNREADABLE else amount
 
 
 @lru_cache(maxsize=256)

@@ -36,7 +36,7 @@ class _Dispatch:
             self._booked(roster.gangs.get(held.booking.gang), held)
         line = Line(self._snapshot, self._now)
         served = {each.gang.id: each for each in line.serve(tell=self._thorough)}
-        self._steps.orders.wake_at = line.wake_at
+        self._steps.orders.wake_at, self._steps.orders.has_more = line.wake_at, line.has_more
         for outsider, borrowers in line.owed:
             self._steps.reclaim(borrowers, outsider.first.who.subject)
         booked = {gang for gang, each in served.items() if isinstance(each.outcome, Booked)}

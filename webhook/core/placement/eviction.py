@@ -44,8 +44,7 @@ def by_eviction(want: Want, priority: int, waiting: Waiting, trial: Trial, keeps
             outcome = assign(replace(want, stuck_with=pins | want.stuck_with, spares=False), trial, keeps)
             # One that yields would be reclaimed by the very job that it had evicted.
             if isinstance(outcome, Booked) and not (want.yields and any(each.borrows for _, each in outcome.chosen)):
-                found.append(
-                    replace(outcome, victims=len(rank.gangs_hit(outcome.nodes, trial.lent)), misses=waiting.misses)
-                )
+                hit = rank.gangs_hit(outcome.nodes, trial.lent)
+                found.append(replace(outcome, victims=len(hit), misses=waiting.misses))
     trial.roll_back(point)
     return min(found, key=lambda booked: booked.victims) if found else waiting

@@ -48,9 +48,7 @@ class Step(Enum):
     NONE = auto()
     BOOK = auto()  # Write a booking.
     SEAT = auto()  # Pin each pod and lift its gate. One that was made for another choice is made again.
-    RECLAIM = (
-        auto()
-    )  # Have the borrowers' pods made again, so that they wait at the gate. Its own stay there meanwhile.
+    RECLAIM = auto()  # Recall the borrowers. Its own pods wait at the gate until those have gone.
     CLOSE = auto()  # Drop the booking.
     GIVE_UP = auto()  # Drop the booking, and note what to avoid and for how long.
     RECALL = auto()  # Have the pods that were let through made again, so that they wait at the gate.

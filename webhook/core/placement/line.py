@@ -64,6 +64,7 @@ class Line:
         self._outsiders = 0
         self._spoken_for: list[str] = []  # A host in each slice that an unrouted job is about to take.
         self.owed: list[tuple[Gang, set[str]]] = []  # Unrouted pods, and the borrowers that are to make way for them.
+        self.has_more = False
         self.wake_at = math.inf  # When time alone may next let a gang in line start.
         self._holds = {gang.id: list(self._room_lost_by(gang)) for gang in snapshot.inventory.roster.thinned.values()}
         for node, load in (each for holds in self._holds.values() for each in holds):
@@ -106,6 +107,8 @@ class Line:
                 yield served
                 fared = isinstance(served.outcome, Booked)
                 booked += fared
+                # One that was passed over may have been kept from its room only by this one.
+                self.has_more |= fared and bool(failed)
             if not fared:
                 failed.add(key)
             # Those behind it want the same, so they fare no better, unless something sets this one apart.
@@ -113,6 +116,7 @@ class Line:
                 heapq.heappush(heap, (turn_of(following), number, following, rest))
             elif fared:
                 self._keeps.owned.remove(number)
+        self.has_more |= bool(heap)
 
     def _heads(self) -> list[tuple[Turn, int, Gang, Iterator[Gang]]]:
         """The first of each queue. Each keeps borrowers from the pools of its own shape, wherever it stands."""

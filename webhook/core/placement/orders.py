@@ -63,4 +63,5 @@ class Orders(Struct):
     # By gang. None may be taken while a change to that gang is yet to reach the ledger.
     actions: list[tuple[str, Action]] = []
     waited: dict[str, float] = {}  # For each gang whose booking is closed because it has started: how long that took.
+    has_more: bool = False  # Another pass might book more, even if nothing else changes.
     wake_at: float = math.inf  # When time alone may next let a gang in line start.

@@ -1,6 +1,6 @@
-"""Every judgement of what comes first. These are tuned for waiting times, and no promise depends on their details.
+"""Every judgement of what comes first. These are tuned for waiting times: try a change with `toporoute simulate`.
 
-Try a change with `toporoute simulate`. The one exception is the order of the line, `roster.turn_of`: by priority, then age.
+The one exception is the order of the line, `roster.turn_of`: by priority, then age.
 """
 
 from collections.abc import Iterable

@@ -65,7 +65,7 @@ def booked_line(booked: Booked, rejoins: bool = False) -> str:
     evicting = f"it preempts {_counted(booked.victims, 'workload')} of lower priority" if booked.victims else ""
     reclaiming = f"it reclaims that from {_counted(len(booked.reclaims), 'borrower')}" if booked.reclaims else ""
     head = ", ".join(filter(None, (f"chose {chosen}", slices, "beside its running pods" if rejoins else "")))
-    return line(head, evicting, reclaiming, *_miss_texts(booked.misses))
+    return line(head, evicting, reclaiming, *miss_texts(booked.misses))
 
 
 def waiting_line(wish: Wish, waiting: Waiting | None, why: str = "", turn: int | None = None) -> str:
@@ -75,7 +75,7 @@ def waiting_line(wish: Wish, waiting: Waiting | None, why: str = "", turn: int |
         whole = say(Reason(Why.SOME_SLICES, {"free": waiting.room_for, "slices": waiting.slices}))
     asked = "" if turn is None else lists_text(option_in_turn(wish.parts[0].choices, turn).pins) or "new nodes"
     asking = asked and f"any autoscaler is being asked for {asked}"
-    return line(f"waiting for {wishes}", whole, why, asking, *_miss_texts(waiting.misses if waiting else ()))
+    return line(f"waiting for {wishes}", whole, why, asking, *miss_texts(waiting.misses if waiting else ()))
 
 
 def ended_line(failure: Reason) -> str:
@@ -156,7 +156,7 @@ def _miss_name(miss: Miss) -> str:
     return brief(domain_name(miss.domain)) if miss.domain else lists_text(miss.option.pins)
 
 
-def _miss_texts(misses: Iterable[Miss]) -> list[str]:
+def miss_texts(misses: Iterable[Miss]) -> list[str]:
     texts = [": ".join(filter(None, (_miss_name(miss), say(miss.reason)))) for miss in misses if miss.reason]
     return texts[:_MAX_MISSES]
 

@@ -46,6 +46,14 @@ FAMILIES = {
     )
 }
 
+SHORT_NAMES = {
+    "v3": "tpu-v3-slice",
+    "v4": "tpu-v4-podslice",
+    "v5e": "tpu-v5-lite-podslice",
+    "v5p": "tpu-v5p-slice",
+    "v6e": "tpu-v6e-slice",
+}
+
 # Each accelerator resource, and the node label that names its model.
 RESOURCES = {
     names.TPU: names.TPU_ACCELERATOR,

@@ -1,0 +1,1 @@
+"""A job history, replayed on a fleet with toporoute and with a plain selector."""
