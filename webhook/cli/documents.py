@@ -40,7 +40,7 @@ def read_documents(paths: Iterable[str]) -> Iterator[Document]:
                 raise UnusableInput(f"{path}: the folder has no {', '.join(_SUFFIXES)} file")
             yield from read_documents(found)
         else:
-            yield from (document for document in _read_file(path) if document.value is not None)
+            yield from documents_in(*read_text(path))
 
 
 def is_list(value: Any) -> bool:
@@ -73,17 +73,21 @@ def title(value: Json) -> str:
     return f"{shown(value.get('kind'))} {shown(name)}" if name else shown(value.get("kind"))
 
 
-def _read_file(path: str) -> Iterator[Document]:
+def read_text(path: str, errors: str = "strict") -> tuple[str, str]:
+    """How to speak of the file, and its text."""
     source = "standard input" if path == "-" else click.format_filename(path)
     try:
         data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
-        text = data.decode(json.detect_encoding(data))
-        del data
-        yield from (Document(source, *parsed) for parsed in _parse(text))
+        return source, data.decode(json.detect_encoding(data), errors)
     except OSError as error:
         raise UnusableInput(f"{source}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise UnusableInput(f"{source}: byte {error.start} is not UTF-8; save the file as UTF-8") from error
+
+
+def documents_in(source: str, text: str) -> Iterator[Document]:
+    try:
+        yield from (Document(source, *parsed) for parsed in _parse(text) if parsed[0] is not None)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         where = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""

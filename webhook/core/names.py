@@ -20,6 +20,7 @@ ASKS = (
     *(ASK_TOGETHER, ASK_GROUP, ASK_GROUP_SIZE, ASK_PATIENCE, ASK_RECLAIMABLE),
 )
 POLICY_LABEL = PREFIX + "policy"
+MODE_LABEL = PREFIX + "mode"  # On the webhook configurations, in shadow mode.
 
 # Written by toporoute.
 DECISION = PREFIX + "decision"

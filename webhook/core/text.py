@@ -42,6 +42,10 @@ def piped(values: Iterable[str | None], most: int = 8) -> str:
     return "|".join(texts) if len(texts) <= most else f"{'|'.join(texts[:most])} and {len(texts) - most} more"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def digest(*parts: object) -> str:
     """A label value that stands for these."""
     return hashlib.blake2b(repr(parts).encode(errors="replace"), digest_size=8).hexdigest()

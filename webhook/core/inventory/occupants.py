@@ -43,6 +43,10 @@ class Occupants:
     def on(self, node: str) -> Iterable[Occupant]:
         return self._on_node.get(node, ())
 
+    def is_below(self, priority: int) -> bool:
+        """Whether any has a lower priority."""
+        return min(self._by_priority, default=priority) < priority
+
     def nodes_below(self, priority: int) -> Iterator[str]:
         """Those with a pod of lower priority, the lowest first. A node may come more than once."""
         for each in sorted(self._by_priority):

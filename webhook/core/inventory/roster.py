@@ -39,6 +39,11 @@ class Gang:
         return self.first.wish.by == ALONE
 
     @property
+    def kind(self) -> bytes:
+        """Equal for gangs that any room would suit equally."""
+        return self.queued[0] if self.queued else _kind_of(self.first)
+
+    @property
     def has_lost_leader(self) -> bool:
         """Its other pods are then about to be deleted, though they may not show it yet."""
         return self.leader is not None and self.leader.name not in self.members
@@ -173,7 +178,7 @@ class Roster:
         if gang.bound and (gang.unbound or gang.askers):
             self.short[gang.id] = gang
         elif gang.unbound:
-            gang.queued = kind_of_want(gang.first), turn_of(gang)
+            gang.queued = gang.kind, turn_of(gang)
             bisect.insort(self.line.setdefault(gang.queued[0], []), gang.queued[1])
         elif not gang.members:
             self._empty[gang.id] = gang
@@ -191,8 +196,7 @@ def turn_of(gang: Gang) -> Turn:
     return -gang.first.priority, gang.since, gang.id
 
 
-def kind_of_want(member: Member) -> bytes:
-    """Equal for gangs that any room would suit equally."""
+def _kind_of(member: Member) -> bytes:
     wish = member.wish
     local = any(needs.claims or needs.near or needs.apart for needs in wish.needs)
     namespace = local and member.who.subject.namespace

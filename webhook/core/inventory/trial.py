@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 
 from webhook.core.inventory.ledger import Place
-from webhook.core.inventory.room import Domain, Host
+from webhook.core.inventory.room import Domain, Host, Profile
 from webhook.core.inventory.snapshot import Inventory
 from webhook.core.workloads.amounts import NO_LOAD, Load
 
@@ -21,6 +21,7 @@ class Trial:
         self.vacant: set[str] = set()  # Those of them that no pod has to leave first.
         self._taken: dict[str, Load] = {}
         self._closed: dict[Domain, int] = {}
+        self._chips: dict[Profile, int] = {}
         self._marks: dict[str, None] = {}
         self._lendings: list[tuple[str, set[str] | None]] = []
         self._reserved: list[tuple[str, Place, int]] = []
@@ -33,6 +34,15 @@ class Trial:
 
     def has_room(self, host: Host, load: Load) -> bool:
         return host.node.usable and host.node.holds(self.taken(host).plus(load))
+
+    def may_have(self, profile: Profile, chips: int, key: str) -> bool:
+        """Whether one domain of that label may have so many chips free on such hosts. A no is certain, and cheap."""
+        if self.idle or self.lent:
+            return True
+        if profile.free <= self._chips.get(profile, 0):
+            return False
+        level = self.room.level(key)
+        return level is None or any(free >= chips for _, free in level.shelves.get(profile, ()))
 
     def is_closed(self, host: Host) -> bool:
         """Whether a job with exclusive placement has the host's pool."""
@@ -95,9 +105,13 @@ class Trial:
             self._marks.popitem()
 
     def _add(self, node: str, load: Load, times: int) -> None:
-        host = self.room.hosts.get(node) if load.exclusive else None
-        before = host and self.taken(host).exclusive > 0
-        self._taken[node] = self._taken.get(node, NO_LOAD).plus(load, times)
-        if host:
+        host, earlier = self.room.hosts.get(node), self._taken.get(node, NO_LOAD)
+        was_closed = host and load.exclusive and self.taken(host).exclusive > 0
+        now = self._taken[node] = earlier.plus(load, times)
+        if host is None:
+            return
+        gone = min(host.free, now.chips) - min(host.free, earlier.chips)
+        self._chips[host.profile] = self._chips.get(host.profile, 0) + gone
+        if load.exclusive:
             pool = host.domains[0]
-            self._closed[pool] = self._closed.get(pool, 0) + (self.taken(host).exclusive > 0) - bool(before)
+            self._closed[pool] = self._closed.get(pool, 0) + (self.taken(host).exclusive > 0) - bool(was_closed)

@@ -212,11 +212,17 @@ class Assignment:
         if option.topology and option.topology not in self.trial.room.profiles:
             self._tries -= 1  # That cost nothing.
             return
+        if option.topology and not self._has_free_chips(option):
+            return
         for demand, numbers in pending:
             for seek in self.seeks(kin, demand, option):
                 for found in islice(find(self.trial, seek), len(demand.slices) - len(numbers)):
                     numbers.append(demand.slices[len(numbers)])
                     yield self._spot(numbers[-1], kin, option, seek, found)
+
+    def _has_free_chips(self, option: Option) -> bool:
+        profiles = self.trial.room.profiles[option.topology].values()
+        return any(self.trial.may_have(profile, 1, names.NODE_POOL) for profile in profiles)
 
     def _spot(self, number: int, kin: Kin, option: Option, seek: Seek, found: Found) -> Spot:
         seats: dict[tuple[str, int], int] = {}

@@ -8,7 +8,7 @@ from webhook.core.placement.orders import Pin
 from webhook.core.render import words
 
 
-def changes_for(served: Served, booked: Booked, now: float, gang_id: str = "") -> list[Change]:
+def changes_for(served: Served, booked: Booked, now: float, gang_id: str = "", worded: bool = True) -> list[Change]:
     gang, first = served.gang, served.gang.first
     booking = Booking(
         gang=gang_id or gang.id,
@@ -17,7 +17,7 @@ def changes_for(served: Served, booked: Booked, now: float, gang_id: str = "") -
         lineage=first.who.lineage,
         spots=booked.spots,
         loads=booked.loads,
-        words=words.booked_line(booked, rejoins=gang.bound > 0),
+        words=words.booked_line(booked, rejoins=gang.bound > 0) if worded else "",
         rank=booked.rank,
         whole=not gang.bound,
         replaces=not (gang.bound or gang.is_single),

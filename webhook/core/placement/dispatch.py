@@ -16,9 +16,12 @@ from webhook.core.reasons import Why, because
 from webhook.core.render import words
 
 
-def dispatch(snapshot: Snapshot, now: float, thorough: bool = True) -> Orders:
-    """A pass that is not `thorough` only books and sends, and its cost does not grow with the length of the line."""
-    return _Dispatch(snapshot, now, thorough).run()
+def dispatch(snapshot: Snapshot, now: float, thorough: bool = True, worded: bool = True) -> Orders:
+    """A pass that is not `thorough` only books and sends, and its cost does not grow with the length of the line.
+
+    A booking that is not `worded` has no decision line, which is quicker.
+    """
+    return _Dispatch(snapshot, now, thorough).run(worded)
 
 
 class _Dispatch:
@@ -30,19 +33,19 @@ class _Dispatch:
         self._thorough = thorough
         self._steps = Steps(snapshot, now)
 
-    def run(self) -> Orders:
+    def run(self, worded: bool) -> Orders:
         inventory, roster = self._inventory, self._inventory.roster
         for held in inventory.bookings.held.values():
             self._booked(roster.gangs.get(held.booking.gang), held)
         line = Line(self._snapshot, self._now)
-        served = {each.gang.id: each for each in line.serve(tell=self._thorough)}
+        served = {each.gang.id: each for each in line.serve(self._thorough, worded)}
         self._steps.orders.wake_at, self._steps.orders.has_more = line.wake_at, line.has_more
         for outsider, borrowers in line.owed:
             self._steps.reclaim(borrowers, outsider.first.who.subject)
         booked = {gang for gang, each in served.items() if isinstance(each.outcome, Booked)}
         for each in (served[gang] for gang in served if gang in booked):
             state = life.state_of(each.gang, inventory, self._now)
-            self._take(state, Signal.ROOM, {Step.BOOK: partial(self._steps.book, each)})
+            self._take(state, Signal.ROOM, {Step.BOOK: partial(self._steps.book, each, worded)})
         for gang in roster.short.values():
             if gang.id not in booked and gang.id not in inventory.bookings.held:
                 self._short(gang, served.get(gang.id))

@@ -19,7 +19,7 @@ _MAX_COMPARED = 8
 def by_eviction(want: Want, priority: int, waiting: Waiting, trial: Trial, keeps: Keeps) -> Booked | Waiting:
     """Of all its choices, the one that hits the fewest gangs. The earlier choice wins a tie."""
     room, occupants = trial.room, trial.inventory.occupants
-    if next(occupants.nodes_below(priority), None) is None:
+    if not occupants.is_below(priority):
         return waiting
     profiles = {
         profile

@@ -5,7 +5,8 @@ from msgspec import Struct
 from webhook.core.inventory.room import Host, Profile, Room
 from webhook.core.placement import rank
 from webhook.core.placement.fit import Fit
-from webhook.core.reasons import Reason, Why, because
+from webhook.core.reasons import Reason, Why
+from webhook.core.workloads.membership import Subject
 
 
 class Wanted(Struct, frozen=True, eq=False):
@@ -13,6 +14,7 @@ class Wanted(Struct, frozen=True, eq=False):
 
     profiles: tuple[Profile, ...]
     own_shape: bool  # They are TPU pools of the gang's own shape.
+    least: tuple[int, str]  # It can do nothing with fewer chips than these, in one domain of this label.
     # Where it is not every host of those profiles: the filter, and the chips that a domain of this label must have.
     fit: Fit | None = None
     key: str = ""
@@ -31,24 +33,26 @@ class _Kept:
         self._why = why
         self.profiles: dict[Profile, Reason] = {}
         self.parts: list[tuple[Wanted, Reason]] = []
-        self._added: list[tuple[Wanted, str, int]] = []
+        self._added: list[tuple[Wanted, Subject, int]] = []
 
-    def add(self, wanted: Wanted, waiter: str, queue: int = 0) -> None:
+    def add(self, wanted: Wanted, waiter: Subject, queue: int = 0) -> None:
         self._added.append((wanted, waiter, queue))
-        reason = because(self._why, waiter=waiter)
+        reason = Reason(self._why, {"waiter": waiter})
         if wanted.fit:
             self.parts.append((wanted, reason))
             return
         for profile in wanted.profiles:
             self.profiles.setdefault(profile, reason)
 
-    def remove(self, queue: int) -> None:
-        """Nobody in that queue waits any longer."""
+    def remove(self, queue: int) -> bool:
+        """Nobody in that queue waits any longer. Returns whether it kept any room."""
         left = [each for each in self._added if each[2] != queue]
-        if len(left) < len(self._added):
-            self.profiles, self.parts, self._added = {}, [], []
-            for each in left:
-                self.add(*each)
+        if len(left) == len(self._added):
+            return False
+        self.profiles, self.parts, self._added = {}, [], []
+        for each in left:
+            self.add(*each)
+        return True
 
     def of(self, room: Room, host: Host) -> Reason | None:
         found = self.profiles.get(host.profile)
@@ -66,7 +70,7 @@ class Keeps:
         return keeps
 
     def __bool__(self) -> bool:
-        return any(each.profiles or each.parts for each in (self.ahead, self.owned))
+        return bool(self.ahead.profiles or self.owned.profiles or self.ahead.parts or self.owned.parts)
 
     def keeps_profile(self, profile: Profile, borrows: bool) -> bool:
         return profile in self.ahead.profiles or (borrows and not rank.may_borrow(profile in self.owned.profiles))

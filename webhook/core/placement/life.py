@@ -97,10 +97,12 @@ def why_gathering(gang: Gang, inventory: Inventory, now: float) -> Reason | None
     # Where the rest come only once the first are bound, waiting for all of them would be for ever.
     stepwise = note and (first.who.leads or any(part.late or part.alone_in for part in wish.parts))
     awaits_all = must_gather(gang) or (note and note.incomplete and (now < note.until or not stepwise))
+    if not awaits_all:
+        return None
     size = wish.size or expected_pods(gang)
     # Some of a group that has run may have finished for good, and nothing says which.
     gave_up = wish.size and gang.ran and size_of(gang) < size and now - gang.touched > _REGATHER_SECONDS
-    is_short = awaits_all and len(gang.members) < size and not gave_up
+    is_short = len(gang.members) < size and not gave_up
     return because(Why.INCOMPLETE, came=len(gang.members), pods=size) if is_short else None
 
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from webhook.core import names
 from webhook.core.inventory.ledger import Booking
-from webhook.core.inventory.roster import Gang, Turn, kind_of_want, turn_of
+from webhook.core.inventory.roster import Gang, Turn, turn_of
 from webhook.core.inventory.snapshot import Inventory, Snapshot
 from webhook.core.inventory.trial import Trial
 from webhook.core.placement import life, reclaiming
@@ -25,7 +25,7 @@ from webhook.core.placement.keeps import Keeps, Wanted
 from webhook.core.placement.life import State
 from webhook.core.placement.search import CLOSES_POOL, NOTHING_KEPT
 from webhook.core.placement.standing import want_of
-from webhook.core.placement.wanted import wanted_by
+from webhook.core.placement.wanted import is_hopeless, wanted_by
 from webhook.core.placement.wants import Want, missing_demands, wish_of
 from webhook.core.providers.gke import hardware, warden
 from webhook.core.workloads.amounts import Load
@@ -61,6 +61,8 @@ class Line:
         self._trial = Trial(snapshot.inventory)
         self._keeps = Keeps()
         self._inherited: set[str] = set()
+        self._wants: dict[tuple[Gang, bool], Want] = {}
+        self._worded = True
         self._outsiders = 0
         self._spoken_for: list[str] = []  # A host in each slice that an unrouted job is about to take.
         self.owed: list[tuple[Gang, set[str]]] = []  # Unrouted pods, and the borrowers that are to make way for them.
@@ -79,8 +81,9 @@ class Line:
         served = (each for each in self._pass(tell=False, may_resize=may_resize) if each.gang is gang)
         return next(served, Served(gang, NO_PLACE))
 
-    def serve(self, tell: bool) -> Iterator[Served]:
-        """For the dispatcher. With `tell`, those that must wait are given their reasons."""
+    def serve(self, tell: bool, worded: bool = True) -> Iterator[Served]:
+        """For the dispatcher. With `tell`, those that must wait are given their reasons; with `worded`, the rest."""
+        self._worded = worded
         return self._pass(tell, may_resize=True)
 
     def _pass(self, tell: bool, may_resize: bool) -> Iterator[Served]:
@@ -96,9 +99,9 @@ class Line:
             _, number, gang, rest = heapq.heappop(heap)
             want = self._want(gang, may_resize or gang is not self._newcomer)
             peculiar = self._peculiarity(gang, want)
-            key, fared = (peculiar, kind_of_want(gang.first)), False
+            key, fared = (peculiar, gang.kind), False
             if self._is_outsider(gang):
-                self._keep(gang, want)
+                self._keep(gang, want, self._wanted(gang, want, self._keeps))
                 if not self._newcomer and gang.first.wish.name in inventory.occupants.yielding:
                     alike = [gang, *islice(rest, _MAX_OUTSIDERS)]
                     self.owed.append((gang, reclaiming.for_outsiders(alike, self._trial, self._snapshot, self._now)))
@@ -107,15 +110,14 @@ class Line:
                 yield served
                 fared = isinstance(served.outcome, Booked)
                 booked += fared
-                # One that was passed over may have been kept from its room only by this one.
-                self.has_more |= fared and bool(failed)
             if not fared:
                 failed.add(key)
             # Those behind it want the same, so they fare no better, unless something sets this one apart.
             if (fared or peculiar) and (following := next(rest, None)):
                 heapq.heappush(heap, (turn_of(following), number, following, rest))
             elif fared:
-                self._keeps.owned.remove(number)
+                # Those that were passed over may borrow the pools that this one has stopped waiting for.
+                self.has_more |= self._keeps.owned.remove(number) and bool(failed)
         self.has_more |= bool(heap)
 
     def _heads(self) -> list[tuple[Turn, int, Gang, Iterator[Gang]]]:
@@ -132,7 +134,7 @@ class Line:
             if not want.pod.avoid and any(needs.resource == names.TPU for needs in want.needs):
                 for wanted in self._wanted(head, want, NOTHING_KEPT):
                     if wanted.own_shape or (self._is_outsider(head) and head.first.wish.name):
-                        self._keeps.owned.add(wanted, head.first.who.subject.title, number)
+                        self._keeps.owned.add(wanted, head.first.who.subject, number)
         for node in self._spoken_for:
             self._trial.take(node, CLOSES_POOL)
         heapq.heapify(heap)
@@ -166,10 +168,14 @@ class Line:
 
     def _serve(self, gang: Gang, want: Want, tell: bool) -> Served:
         vacant = self._vacant(gang)
-        outcome = self._place(gang, want, self._keeps, vacant, tell)
+        # Most of the line has no room in most passes, and finding that out by a search would be most of the work.
+        is_quick = not (tell or gang is self._newcomer or self._inventory.occupants.is_below(gang.first.priority))
+        wanted = self._wanted(gang, want, self._keeps) if is_quick else None
+        outcome = self._place(gang, want, self._keeps, vacant, tell, wanted)
         if isinstance(outcome, Waiting):
             self.wake_at = min(self.wake_at, want.changes_at)
-            return Served(gang, outcome, could_fit=self._keep(gang, want))
+            self._keep(gang, want, self._wanted(gang, want, self._keeps) if wanted is None else wanted)
+            return Served(gang, outcome, could_fit=not tell or bool(self._wanted(gang, want, NOTHING_KEPT)))
         if vacant:
             self._inherited.add(vacant.gang)
             for node, load, pods in self._inventory.bookings.held[vacant.gang].open_seats():
@@ -189,14 +195,22 @@ class Line:
             gang, self._place(gang, replace(want, pod=replace(want.pod, replaces=False)), NOTHING_KEPT, None, tell)
         )
 
-    def _place(self, gang: Gang, want: Want, keeps: Keeps, vacant: Booking | None, tell: bool) -> Booked | Waiting:
+    def _place(
+        self,
+        gang: Gang,
+        want: Want,
+        keeps: Keeps,
+        vacant: Booking | None,
+        tell: bool,
+        wanted: tuple[Wanted, ...] | None = None,
+    ) -> Booked | Waiting:
         """Assign with the room that is the gang's own counted as free, and take what it is given."""
         trial, first = self._trial, gang.first
         if not want.demands and any(each.chips for each in gang.unbound.values()):
             return NO_PLACE  # Its Job is over, or is about to stop these pods.
         point = trial.point()
         self._lend_own(gang, want, vacant)
-        outcome = assign(want, trial, keeps)
+        outcome = NO_PLACE if wanted and is_hopeless(want, wanted, trial, keeps) else assign(want, trial, keeps)
         if isinstance(outcome, Waiting) and not first.is_lone:
             outcome = reclaiming.for_gang(gang, want, trial, keeps, self._snapshot, self._now) or outcome
         if isinstance(outcome, Waiting) and first.preempts and not first.is_lone:
@@ -204,7 +218,7 @@ class Line:
         mine = gang is self._newcomer
         if isinstance(outcome, Waiting):
             outcome = explained(outcome, want, trial, keeps) if mine or tell else outcome
-        elif mine or not self._newcomer:
+        elif mine or (self._worded and not self._newcomer):
             outcome = explained(outcome, want, trial, keeps, every_choice=self._every_choice)
         trial.roll_back(point)
         if isinstance(outcome, Booked):
@@ -236,18 +250,18 @@ class Line:
             if host and self._now - max(host.freed, gang.touched) < _REPLACEMENT_SECONDS:
                 yield member.node, member.wish.needs[member.wish.me].load
 
-    def _keep(self, gang: Gang, want: Want) -> bool:
-        """Keep its room from those behind it. False if there is none that could hold it."""
+    def _keep(self, gang: Gang, want: Want, wanted: tuple[Wanted, ...]) -> None:
+        """Keep its room from those behind it."""
         # A gang that has just failed where it was sent may well fail again, and must not hold others up meanwhile.
-        for wanted in () if want.pod.avoid else self._wanted(gang, want, self._keeps):
-            self._keeps.ahead.add(wanted, gang.first.who.subject.title)
-        return bool(self._wanted(gang, want, NOTHING_KEPT))
+        for each in () if want.pod.avoid else wanted:
+            self._keeps.ahead.add(each, gang.first.who.subject)
 
     def _wanted(self, gang: Gang, want: Want, keeps: Keeps) -> tuple[Wanted, ...]:
-        return wanted_by(want, kind_of_want(gang.first), self._inventory, keeps)
+        return wanted_by(want, gang.kind, self._inventory, keeps)
 
     def _want(self, gang: Gang, may_resize: bool) -> Want:
-        return want_of(gang, self._snapshot, self._now, may_resize)
+        key = gang, may_resize and gang.first.wish.resizes
+        return self._wants.get(key) or self._wants.setdefault(key, want_of(gang, self._snapshot, self._now, key[1]))
 
     def _peculiarity(self, gang: Gang, want: Want) -> object:
         """Whatever may make it fail where a gang that wants the same would not. False if nothing does."""

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from webhook.core.inventory.room import Domain, Host, Rank
 
 _SPARE_SECONDS = 600.0
-_SPARE_QUEUE = 4
+LONG_QUEUE = 4  # Of gangs that want the same. Past this, one more at its end changes nothing for anybody.
 
 
 def shelf_order(rank: Rank) -> tuple[bool, int]:
@@ -43,4 +43,4 @@ def spares_until(since: float, alike: int) -> float:
     One small job spoils a whole slice for a large one, and its own pool often frees within minutes. Once several like
     it are waiting they fill the slice, and lending it pays.
     """
-    return since + _SPARE_SECONDS if alike < _SPARE_QUEUE else 0.0
+    return since + _SPARE_SECONDS if alike < LONG_QUEUE else 0.0

@@ -37,9 +37,9 @@ class Steps:
         self._now = now
         self._steering: dict[str, list[Json]] = {}
 
-    def book(self, served: Served) -> None:
+    def book(self, served: Served, worded: bool) -> None:
         assert isinstance(served.outcome, Booked)
-        self.orders.changes += changes_for(served, served.outcome, self._now)
+        self.orders.changes += changes_for(served, served.outcome, self._now, worded=worded)
 
     def seat(self, gang: Gang, held: Held) -> None:
         booking = held.booking
@@ -76,7 +76,7 @@ class Steps:
             self.orders.waited[gang.id] = max(0.0, self._now - gang.idle_since)
 
     def reclaim(self, borrowers: Iterable[str], waiter: Subject) -> None:
-        line = words.reclaimed_line(because(Why.RECLAIMED, waiter=waiter.title))
+        line = words.reclaimed_line(because(Why.RECLAIMED, waiter=waiter))
         for gang in filter(None, map(self._inventory.roster.gangs.get, sorted(borrowers))):
             self._stop(
                 gang, [each for each in gang.members.values() if not each.gated], "Reclaimed", line, Why.RECLAIMED

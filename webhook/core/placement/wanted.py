@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from webhook.core import names
 from webhook.core.inventory.snapshot import Inventory
 from webhook.core.inventory.trial import Trial
-from webhook.core.placement.alternatives import Option, in_turn
+from webhook.core.placement.alternatives import MAX_TURNS, Option, in_turn
 from webhook.core.placement.assign import Assignment, Booked, assign
 from webhook.core.placement.fit import Pod, lasting
 from webhook.core.placement.keeps import Keeps, Wanted
@@ -18,12 +18,11 @@ from webhook.core.placement.wants import SHARED_KEYS, Kin, Want
 class _Question:
     """Equal to another that must have the same answer."""
 
-    def __init__(self, want: Want, kind: bytes, inventory: Inventory, keeps: Keeps) -> None:
+    def __init__(self, want: Want, kind: bytes, inventory: Inventory, keeps: Keeps, bars: str) -> None:
         self.want, self.inventory, self.keeps = want, inventory, keeps
-        sizes = tuple((each.choices.count, each.choices.own, len(each.slices), each.crew) for each in want.demands)
-        owned = frozenset(keeps.owned.profiles), tuple(wanted for wanted, _ in keeps.owned.parts)
-        bars = str([(needs.required, needs.barred) for needs in want.needs if needs.near or needs.apart])
-        self._key = (inventory, inventory.layout, kind, bars, sizes, want.allowed, str(want.stuck_with), owned)
+        sizes = [(each.choices.count, each.choices.own, len(each.slices), each.crew) for each in want.demands]
+        owned = (frozenset(keeps.owned.profiles), *[wanted for wanted, _ in keeps.owned.parts])
+        self._key = (inventory, inventory.layout, kind, bars, *sizes, want.allowed, *want.stuck_with.items(), owned)
 
     def __hash__(self) -> int:
         return hash(self._key)
@@ -34,9 +33,21 @@ class _Question:
 
 def wanted_by(want: Want, kind: bytes, inventory: Inventory, keeps: Keeps) -> tuple[Wanted, ...]:
     """Nothing if it could not start even then. Pools that it may not borrow just now do not count."""
-    if any(needs.near or needs.apart for needs in want.needs):
+    bars = ""
+    if [needs for needs in want.needs if needs.near or needs.apart]:
         want = replace(want, needs=tuple(lasting(needs, want.pod, Trial(inventory)) for needs in want.needs))
-    return _answer(_Question(want, kind, inventory, keeps))
+        bars = str([(needs.required, needs.barred) for needs in want.needs])
+    return _answer(_Question(want, kind, inventory, keeps, bars))
+
+
+def is_hopeless(want: Want, wanted: tuple[Wanted, ...], trial: Trial, keeps: Keeps) -> bool:
+    """Whether it is certain, without a search, that there is no room."""
+    for each in wanted:
+        for profile in each.profiles:
+            if profile not in keeps.ahead.profiles and trial.may_have(profile, *each.least):
+                return False
+    # Choices past these are not waited for, but are taken if they have room.
+    return not trial.lent and all(each.choices.count <= MAX_TURNS for each in want.demands)
 
 
 @lru_cache(maxsize=1024)
@@ -65,6 +76,7 @@ def _hosts(assignment: Assignment, kin: Kin, option: Option, keeps: Keeps) -> It
         *_, seek = assignment.seeks(kin, demand, option)
         level = room.level(seek.key) if seek.key else None
         for fit, _, _ in seek.crew:
+            least = (seek.chips, seek.key) if seek.key else (fit.load.chips, names.NODE_POOL)
             profiles = tuple(
                 profile
                 for profile in fit.profiles(room)
@@ -73,6 +85,6 @@ def _hosts(assignment: Assignment, kin: Kin, option: Option, keeps: Keeps) -> It
             is_tpu = fit.resource == names.TPU
             own_shape = is_tpu and option.topology is not None and option.topology == option.own
             if fit.is_settled_by_profile(room) and (is_tpu or not seek.key):
-                yield Wanted(profiles, own_shape)
+                yield Wanted(profiles, own_shape, least)
             else:
-                yield Wanted(profiles, own_shape, fit, "" if is_tpu else seek.key or "", seek.chips)
+                yield Wanted(profiles, own_shape, least, fit, "" if is_tpu else seek.key or "", seek.chips)

@@ -94,6 +94,9 @@ def whole_demands(wish: Wish, jobs: dict[int, Job], may_resize: bool) -> tuple[D
     """Every slice whose Job has not finished."""
     demands = []
     for part, numbers in _numbered(wish):
+        if not (jobs or part.choices.resize):
+            demands.append(Demand(part, part.choices, numbers, _crew(wish, part.crew)))
+            continue
         known = [jobs[number] for number in jobs if number in numbers]
         free = part.choices.resize and may_resize and all(job.resizable for job in known)
         choices = part.choices if free else _at_present_size(wish, part, known)
@@ -109,7 +112,7 @@ def whole_demands(wish: Wish, jobs: dict[int, Job], may_resize: bool) -> tuple[D
             Demand(part, choices, alike, crew if size is None else _crew(wish, ((crew[0][0], size),)))
             for size, alike in by_size.items()
         ]
-    return tuple(demand for demand in demands if demand.crew)
+    return tuple([demand for demand in demands if demand.crew])
 
 
 def missing_demands(gang: Gang, wish: Wish, room: Room) -> tuple[Demand, ...] | None:
@@ -222,7 +225,8 @@ def _numbered(wish: Wish) -> Iterator[tuple[Part, range]]:
 
 
 def _crew(wish: Wish, crew: Crew) -> Crew:
-    return tuple(sorted(((role, n) for role, n in crew if n > 0 and wish.needs[role].load.chips), key=lambda c: -c[1]))
+    kept = [(role, count) for role, count in crew if count > 0 and wish.needs[role].load.chips]
+    return tuple(sorted(kept, key=lambda each: -each[1]) if len(kept) > 1 else kept)
 
 
 def _chips(want: Want, demand: Demand) -> int:

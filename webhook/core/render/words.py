@@ -13,7 +13,7 @@ from webhook.core.placement.asking import option_in_turn
 from webhook.core.placement.assign import Booked, Miss, Waiting
 from webhook.core.providers.gke import hardware
 from webhook.core.reasons import Reason, Why
-from webhook.core.text import brief, piped, quoted, shown
+from webhook.core.text import brief, counted, piped, quoted, shown
 from webhook.core.workloads.ask import Values
 from webhook.core.workloads.wish import Choices, Wish
 
@@ -62,8 +62,8 @@ def line(*clauses: str) -> str:
 def booked_line(booked: Booked, rejoins: bool = False) -> str:
     chosen = " and ".join(dict.fromkeys(_chosen_texts(booked))) or "any node"
     slices = f"for its {len(booked.spots)} slices" if len(booked.spots) > 1 and not rejoins else ""
-    evicting = f"it preempts {_counted(booked.victims, 'workload')} of lower priority" if booked.victims else ""
-    reclaiming = f"it reclaims that from {_counted(len(booked.reclaims), 'borrower')}" if booked.reclaims else ""
+    evicting = f"it preempts {counted(booked.victims, 'workload')} of lower priority" if booked.victims else ""
+    reclaiming = f"it reclaims that from {counted(len(booked.reclaims), 'borrower')}" if booked.reclaims else ""
     head = ", ".join(filter(None, (f"chose {chosen}", slices, "beside its running pods" if rejoins else "")))
     return line(head, evicting, reclaiming, *miss_texts(booked.misses))
 
@@ -108,7 +108,7 @@ def verdicts(template: str, outcome: Booked | Waiting) -> Iterator[Verdict]:
         pins = option.pins
         domains = (domain_name(key) for key in kin.choices.domains if key in outcome.spots[0].place)
         spots = [spot for spot in outcome.spots if pins.items() <= spot.place.items()]
-        slices = f"for {_counted(len(spots), 'slice')} " if len(outcome.spots) > 1 else ""
+        slices = f"for {counted(len(spots), 'slice')} " if len(outcome.spots) > 1 else ""
         yield Verdict(
             template, lists_text(pins) or next(domains, "any pool"), "chosen", f"room {slices}{_where(spots, pins)}"
         )
@@ -132,22 +132,22 @@ def _place_text(places: list[Place]) -> str:
     for key, values in (item for place in places for item in place.items()):
         if key not in (names.NODE_POOL, names.HOSTNAME) and not names.is_sub_slice_label(key):
             named[key] = tuple(dict.fromkeys((*named.get(key, ()), *values)))
-    return " in ".join(filter(None, (lists_text(named), _few(_values(places, names.NODE_POOL))))) or "any pool"
+    return " in ".join(filter(None, (lists_text(named), few(_values(places, names.NODE_POOL))))) or "any pool"
 
 
 def _where(spots: list[Spot], pins: Place) -> str:
     """The name by which people know the place: its pool, else its domain, else its hosts."""
     places = [spot.place for spot in spots]
     keys = (names.NODE_POOL, *(key for key in places[0] if key not in pins))
-    named = next(filter(None, (_few(_values(places, key)) for key in keys)), None)
-    return f"in {named}" if named else f"on {_few([shown(node) for spot in spots for node, _, _ in spot.seats])}"
+    named = next(filter(None, (few(_values(places, key)) for key in keys)), None)
+    return f"in {named}" if named else f"on {few([shown(node) for spot in spots for node, _, _ in spot.seats])}"
 
 
 def _values(places: list[Place], key: str) -> list[str]:
     return list(dict.fromkeys(value for place in places for value in place.get(key, ()) if value))
 
 
-def _few(values: list[str]) -> str:
+def few(values: list[str]) -> str:
     more = len(values) - _MAX_PLACES
     return ", ".join(values[:_MAX_PLACES]) + (f" and {more} more" if more > 0 else "")
 
@@ -159,7 +159,3 @@ def _miss_name(miss: Miss) -> str:
 def miss_texts(misses: Iterable[Miss]) -> list[str]:
     texts = [": ".join(filter(None, (_miss_name(miss), say(miss.reason)))) for miss in misses if miss.reason]
     return texts[:_MAX_MISSES]
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"

@@ -57,6 +57,9 @@ class Kind(Struct, frozen=True):
     group_size: tuple[str, ...] = ()  # Annotations on such a pod that count its group, best first.
     ganging: Ganging | None = None
     tells: bool = False  # Its own decision line is kept up to date. Each such kind needs the right to patch it.
+    makes: tuple[str, str] | None = (
+        None  # The kind that its pods know it by, and the pattern that ends that one's name.
+    )
     forward_to: str | None = None  # The list of patches to its JobSet, if its own annotations do not reach it.
 
     @property
@@ -82,6 +85,7 @@ _JOBS = "spec.replicatedJobs[]"
 _DEPLOYED = Slot("spec.template", copies="spec.replicas", replaced_at_once=("spec.strategy.type", "Recreate"))
 _STATEFUL = Slot("spec.template", copies="spec.replicas", made_at_once=("spec.podManagementPolicy", "Parallel"))
 _GROUP = "spec.leaderWorkerTemplate"
+_RAY_CLUSTER = ("RayCluster", "(-raycluster)?-[a-z0-9]{5}")
 _LWS = "leaderworkerset.sigs.k8s.io/"
 _JOBSET = "jobset.sigs.k8s.io/"
 
@@ -119,9 +123,17 @@ KINDS = (
     POD,
     JOB,
     JOBSET,
-    Kind("Deployment", "apps/v1", "deployments", Role.DEFERRED, (_DEPLOYED,)),
+    Kind("Deployment", "apps/v1", "deployments", Role.DEFERRED, (_DEPLOYED,), makes=("ReplicaSet", "-[a-z0-9]+")),
     Kind("StatefulSet", "apps/v1", "statefulsets", Role.DEFERRED, (_STATEFUL,), "statefulset-controller"),
-    Kind("CronJob", "batch/v1", "cronjobs", Role.DEFERRED, (Slot("spec.jobTemplate", job=True),), "cronjob-controller"),
+    Kind(
+        "CronJob",
+        "batch/v1",
+        "cronjobs",
+        Role.DEFERRED,
+        (Slot("spec.jobTemplate", job=True),),
+        "cronjob-controller",
+        makes=("Job", "-[0-9]+"),
+    ),
     Kind(
         "LeaderWorkerSet",
         "leaderworkerset.x-k8s.io/v1",
@@ -164,17 +176,34 @@ KINDS = (
         Role.DEFERRED,
         (*_ray("spec.rayClusterSpec"), Slot("spec.submitterPodTemplate")),
         "kuberay",
+        makes=_RAY_CLUSTER,
     ),
-    Kind("RayService", "ray.io/v1", "rayservices", Role.DEFERRED, _ray("spec.rayClusterConfig"), "kuberay"),
+    Kind(
+        "RayService",
+        "ray.io/v1",
+        "rayservices",
+        Role.DEFERRED,
+        _ray("spec.rayClusterConfig"),
+        "kuberay",
+        makes=_RAY_CLUSTER,
+    ),
     Kind(
         "TrainJob",
         "trainer.kubeflow.org/v1alpha1",
         "trainjobs",
         Role.FORWARDED,
         controller="trainer",
+        makes=("JobSet", ""),
         forward_to="spec.runtimePatches",
     ),
-    Kind("PathwaysJob", "pathways-job.pathways.domain/v1", "pathwaysjobs", Role.FORWARDED, controller="pathways"),
+    Kind(
+        "PathwaysJob",
+        "pathways-job.pathways.domain/v1",
+        "pathwaysjobs",
+        Role.FORWARDED,
+        controller="pathways",
+        makes=("JobSet", ""),
+    ),
 )
 
 BY_NAME = {kind.name: kind for kind in KINDS}

@@ -25,8 +25,7 @@ class Subject(Struct, frozen=True, array_like=True):
     name: str
     uid: str
 
-    @property
-    def title(self) -> str:
+    def __str__(self) -> str:
         return f"{shown(self.kind)} {shown(self.namespace)}/{shown(self.name)}"
 
 

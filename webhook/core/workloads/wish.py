@@ -85,6 +85,10 @@ class Wish(Struct, frozen=True, omit_defaults=True, rename="camel"):
         """Those that take chips."""
         return sum(part.slices * self.pods_in(part) for part in self.parts)
 
+    @property
+    def resizes(self) -> bool:
+        return True in [part.choices.resize for part in self.parts]
+
     def pods_in(self, part: Part) -> int:
         return sum(count for role, count in part.crew if self.needs[role].load.chips)
 

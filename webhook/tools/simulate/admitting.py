@@ -15,7 +15,7 @@ from webhook.core.workloads.kinds import JOBSET
 from webhook.core.workloads.needs import Needs
 from webhook.core.workloads.request import read_workload
 from webhook.core.workloads.wish import Choices, Part, Wish, read_wish
-from webhook.tools.simulate.history import Slices
+from webhook.tools.simulate.history import NO_SHAPE, Slices
 
 _WISH = ("template", "spec", "template", "metadata", "annotations", names.WISH)
 
@@ -28,7 +28,7 @@ class Terms(Struct, frozen=True):
 def admit(parts: tuple[Slices, ...], terms: Terms, snapshot: Snapshot) -> Wish | str:
     """Its gang's wish, or why it is denied."""
     if not all(part.shape for part in parts):
-        return "no shape has that many chips"
+        return NO_SHAPE
     templates = [_replicated_job(f"part-{number}", part, terms) for number, part in enumerate(parts)]
     jobset: Json = {"metadata": {"name": "job"}, "spec": {"replicatedJobs": templates}}
     decision = evaluate(read_workload(JOBSET, jobset, namespace="history", user=""), terms.policy, snapshot)

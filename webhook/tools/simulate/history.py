@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+NO_SHAPE = "no shape has that many chips"
+
 
 class Slices(Struct, frozen=True):
     """Some slices of a job that are alike. It has a `shape`, or failing that a number of `chips` in each."""
@@ -27,6 +29,6 @@ class Run(Struct):
 
     waits: dict[int, float] = {}  # By the job's number. Work that was lost counts as waiting.
     unplaceable: dict[int, str] = {}  # Likewise, with the reason.
-    spells: list[tuple[float, float, int]] = []  # From when to when a job held how many chips.
+    ended: float = 0.0  # When the last job did.
     borrowers: int = 0
     reclaimed: int = 0

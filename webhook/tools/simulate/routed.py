@@ -14,6 +14,7 @@ from webhook.core.inventory.store import Store
 from webhook.core.placement.assign import Waiting
 from webhook.core.placement.dispatch import dispatch
 from webhook.core.placement.line import Line
+from webhook.core.placement.rank import LONG_QUEUE
 from webhook.core.render import words
 from webhook.core.workloads.kinds import JOBSET
 from webhook.core.workloads.membership import Membership, Subject
@@ -33,7 +34,6 @@ class _Spell(Struct):
     began: float
     ends: float
     nodes: list[str]
-    chips: int
 
 
 def replay_routed(
@@ -50,12 +50,16 @@ def replay_routed(
         cluster.submit(number)
         if cluster.waited > most_waiting:
             return None
-        if number % _BATCH == _BATCH - 1:
+        if number % _BATCH == 0:
             cluster.tidy()
-            progress(_BATCH)
+            progress(number)
     cluster.run_until(math.inf)
-    progress(len(jobs) % _BATCH)
     return cluster.run if cluster.waited <= most_waiting else None
+
+
+def holdable(jobs: Sequence[PastJob], fleet: Fleet, terms: Terms) -> set[tuple[Slices, ...]]:
+    """The kinds of job that are admitted, and could start on the idle fleet."""
+    return {parts for parts, wish in _Cluster(jobs, fleet, terms).wishes.items() if isinstance(wish, Wish)}
 
 
 class _Cluster:
@@ -74,16 +78,18 @@ class _Cluster:
         self._left: dict[int, float] = {}  # The work that a reclaimed job has yet to do.
         self._running: dict[int, _Spell] = {}
         self._ends: list[tuple[float, int]] = []
-        self._wishes = {parts: self._wish(parts, terms) for parts in dict.fromkeys(job.parts for job in jobs)}
+        self.wishes = {parts: self._wish(parts, terms) for parts in dict.fromkeys(job.parts for job in jobs)}
 
     def submit(self, number: int) -> None:
-        wish = self._wishes[self._jobs[number].parts]
+        wish = self.wishes[self._jobs[number].parts]
         if isinstance(wish, str):
             self.run.unplaceable[number] = wish
             return
         self._advance(self._jobs[number].submit)
         self._enqueue(number)
-        self._dispatch()
+        roster = self._inventory.roster
+        if len(roster.line[roster.gangs[_id(number)].kind]) <= LONG_QUEUE:
+            self._dispatch()
 
     def run_until(self, until: float) -> None:
         ends = self._ends
@@ -116,7 +122,7 @@ class _Cluster:
     def _dispatch(self) -> None:
         self._wake_at = math.inf
         while self._waiting:
-            orders = dispatch(self._snapshot, self._now, thorough=False)
+            orders = dispatch(self._snapshot, self._now, thorough=False, worded=False)
             bookings = [change.booking for change in orders.changes if change.booking]
             for booking in bookings:
                 self._start(booking)
@@ -131,7 +137,7 @@ class _Cluster:
         number, now = int(booking.gang), self._now
         job, wish = self._jobs[number], self._wish_of(number)
         left = self._left.pop(number, job.duration)
-        spell = self._running[number] = _Spell(now, now + left, [], 0)
+        spell = self._running[number] = _Spell(now, now + left, [])
         borrows = False
         for spot in booking.spots:
             (topology,) = spot.place.get(names.TOPOLOGY, (spot.own,))
@@ -142,7 +148,6 @@ class _Cluster:
                 pod = Occupant(node, load, job.priority, "", (), booking.gang, booking.gang, False, borrowed, yields)
                 self._inventory.occupants.set(_NAMESPACE, node, pod, now)
                 spell.nodes.append(node)
-                spell.chips += load.chips
         # The dispatcher looks at a gang that runs only to reclaim it.
         bound = (
             replace(self._pod_of(number), node=spell.nodes[0], gated=False) if borrows and wish.reclaimable else None
@@ -165,7 +170,7 @@ class _Cluster:
         spell = self._running.pop(number)
         for node in spell.nodes:
             self._inventory.occupants.set(_NAMESPACE, node, None, self._now)
-        self.run.spells.append((spell.began, self._now, spell.chips))
+        self.run.ended = self._now
         return spell
 
     def _enqueue(self, number: int) -> None:
@@ -180,13 +185,18 @@ class _Cluster:
         return _pod(number, self._wish_of(number), job.submit, job.priority)
 
     def _wish_of(self, number: int) -> Wish:
-        wish = self._wishes[self._jobs[number].parts]
+        wish = self.wishes[self._jobs[number].parts]
         assert isinstance(wish, Wish)
         return wish
 
 
+def _id(number: int) -> str:
+    """These sort as the jobs came, which settles the order of those that came at once."""
+    return f"{number:09}"
+
+
 def _pod(number: int, wish: Wish, created: float, priority: int) -> Member:
-    """One stands for all, since any pod tells its gang's whole wish. The ids sort as the jobs came."""
-    name = f"{number:09}"
+    """One stands for all, since any pod tells its gang's whole wish."""
+    name = _id(number)
     who = Membership(name, 0, name, name, Subject(JOBSET.api_version, JOBSET.name, _NAMESPACE, name, name))
     return Member(name, name, who, wish, Seat(), created, priority, preempts=False, gated=True)

@@ -5,57 +5,74 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from webhook.tools.simulate.fleet import Build, Fleet, build_of, chips_of
-from webhook.tools.simulate.history import PastJob, Run, Slices
+from webhook.tools.simulate.fleet import Build, Fleet, build_of
+from webhook.tools.simulate.history import NO_SHAPE, PastJob, Run, Slices
 
 _Turn = tuple[int, int]  # Minus the priority, and the job's number.
 
 
 def replay_selector(jobs: Sequence[PastJob], fleet: Fleet) -> Run:
     """`jobs` are in order of arrival."""
-    run, free = Run(), fleet.counts()
-    needs = {parts: slices_needed(parts) for parts in {job.parts for job in jobs}}
-    lacking = {parts: need - free for parts, need in needs.items()}
-    lines: dict[Build, list[_Turn]] = {build: [] for build in free}
-    ends: list[tuple[float, int]] = []
-
-    def start_those_in_front(now: float) -> None:
-        while ready := next((line[0][1] for line in lines.values() if line and is_ready(line[0])), -1) + 1:
-            job = jobs[ready - 1]
-            for build, count in needs[job.parts].items():
-                heapq.heappop(lines[build])
-                free[build] -= count
-            run.waits[ready - 1] = now - job.submit
-            run.spells.append((now, now + job.duration, chips_of(job.parts)))
-            heapq.heappush(ends, (now + job.duration, ready - 1))
-
-    def is_ready(turn: _Turn) -> bool:
-        return all(lines[build][0] == turn and free[build] >= n for build, n in needs[jobs[turn[1]].parts].items())
-
-    def run_until(until: float) -> None:
-        while ends and ends[0][0] <= until:
-            now, number = heapq.heappop(ends)
-            free.update(needs[jobs[number].parts])
-            start_those_in_front(now)
-
+    queues = _Queues(jobs, fleet)
     for number, job in enumerate(jobs):
-        run_until(job.submit)
-        if short := next(iter(lacking[job.parts]), None):
-            run.unplaceable[number] = _shortage(short, needs[job.parts][short], fleet)
-            continue
-        for build in needs[job.parts]:
-            heapq.heappush(lines[build], (-job.priority, number))
-        start_those_in_front(job.submit)
-    run_until(math.inf)
-    return run
+        queues.run_until(job.submit)
+        queues.submit(number)
+    queues.run_until(math.inf)
+    return queues.run
 
 
 def slices_needed(parts: tuple[Slices, ...]) -> Counter[Build]:
     return sum((Counter({build_of(part): part.count}) for part in parts), Counter())
 
 
-def _shortage(build: Build, count: int, fleet: Fleet) -> str:
+class _Queues:
+    def __init__(self, jobs: Sequence[PastJob], fleet: Fleet) -> None:
+        self.run = Run()
+        self._jobs = jobs
+        self._has, self._free = fleet.counts(), fleet.counts()
+        needs = {parts: list(slices_needed(parts).items()) for parts in {job.parts for job in jobs}}
+        self._needs = [needs[job.parts] for job in jobs]
+        self._lines: dict[Build, list[_Turn]] = {build: [] for build in self._has}
+        self._ends: list[tuple[float, int]] = []
+
+    def submit(self, number: int) -> None:
+        job = self._jobs[number]
+        for build, count in self._needs[number]:
+            if count > self._has[build]:
+                self.run.unplaceable[number] = _shortage(build, count, self._has[build])
+                return
+        for build, _ in self._needs[number]:
+            heapq.heappush(self._lines[build], (-job.priority, number))
+        self._serve(number, job.submit)
+
+    def run_until(self, until: float) -> None:
+        while self._ends and self._ends[0][0] <= until:
+            now, number = heapq.heappop(self._ends)
+            for build, count in self._needs[number]:
+                self._free[build] += count
+            self.run.ended = now
+            self._serve(number, now)
+
+    def _serve(self, changed: int, now: float) -> None:
+        """The lines that this job stood in, and then those of each job that starts."""
+        builds = [build for build, _ in self._needs[changed]]
+        while builds:
+            line = self._lines[builds.pop()]
+            if not (line and self._is_ready(line[0])):
+                continue
+            _, number = line[0]
+            job = self._jobs[number]
+            for build, count in self._needs[number]:
+                heapq.heappop(self._lines[build])
+                self._free[build] -= count
+                builds.append(build)
+            self.run.waits[number] = now - job.submit
+            heapq.heappush(self._ends, (now + job.duration, number))
+
+    def _is_ready(self, turn: _Turn) -> bool:
+        return all(self._lines[build][0] == turn and self._free[build] >= n for build, n in self._needs[turn[1]])
+
+
+def _shortage(build: Build, count: int, has: int) -> str:
     accelerator, shape, _ = build
-    if not shape:
-        return "no shape has that many chips"
-    return f"it needs {count} × {shape} of {accelerator}, and the pools have {fleet.counts()[build]}"
+    return f"it needs {count} × {shape} of {accelerator}, and the pools have {has}" if shape else NO_SHAPE

@@ -1,0 +1,138 @@
+"""A history out of finished Jobs and JobSets."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+
+from msgspec.structs import replace
+
+from webhook.core import names
+from webhook.core.providers.gke import hardware
+from webhook.core.text import shown
+from webhook.core.tree import EMPTY, Json, get
+from webhook.core.workloads import podsets
+from webhook.core.workloads.ask import ANY_LARGER, Ask
+from webhook.core.workloads.kinds import JOB, JOBSET, POD, Kind, kind_of
+from webhook.core.workloads.podsets import PodSet
+from webhook.core.workloads.request import controller_of, read_workload
+from webhook.core.workloads.schema import OWNER, typed
+from webhook.core.workloads.templates import UnreadableError
+from webhook.tools.simulate.history import PastJob, Slices
+from webhook.tools.simulate.report import LeftOut
+
+# What is read of each object, apart from its templates.
+TimesFields = typed(
+    "TimesFields",
+    {
+        "metadata": {"name": str, "namespace": str, "creationTimestamp": object, "ownerReferences[]": OWNER},
+        "status": {
+            **dict.fromkeys(("startTime", "completionTime"), object),
+            "conditions[]": dict.fromkeys(("type", "status", "lastTransitionTime"), object),
+        },
+        "value": object,
+    },
+)
+_ENDINGS = ("Complete", "Completed", "Failed")
+_Key = tuple[str, str, str]  # A kind, a namespace and a name.
+Seconds = Callable[[object], float]
+
+
+def history_of(objects: Iterable[Json], seconds: Seconds) -> tuple[list[PastJob], list[LeftOut]]:
+    """Of objects that convert to TimesFields. `seconds` reads a timestamp. Raises UnreadableError.
+
+    The Jobs of one JobSet are one job, whether or not the JobSet is there. Pods only say when their Job really started.
+    """
+    groups: dict[_Key, list[Json]] = {}
+    started: dict[_Key, float] = {}
+    classes: dict[str, object] = {}
+    for each in objects:
+        kind, metadata = kind_of(each), each.get("metadata") or EMPTY
+        owner = controller_of(metadata) or EMPTY
+        owned = (str(owner.get("kind")), metadata.get("namespace") or "", str(owner.get("name")))
+        if kind is POD and (start := get(each, ("status", "startTime"))):
+            started[owned] = min(seconds(start), started.get(owned, float("inf")))
+        elif kind in (JOB, JOBSET):
+            groups.setdefault(owned if kind is JOB and kind_of(owner) is JOBSET else _key(each), []).append(each)
+        elif each.get("kind") == "PriorityClass":
+            classes[str(metadata.get("name"))] = each.get("value")
+    jobs, skipped = [], []
+    for (kind_name, namespace, name), group in groups.items():
+        title = f"{namespace}/{name}" if namespace else name
+        try:
+            job = _job(title, group, started, classes, seconds)
+        except UnreadableError as error:
+            raise UnreadableError(f"{kind_name} {shown(title)}: {error}") from error
+        skipped.append(LeftOut(title, job)) if isinstance(job, str) else jobs.append(job)
+    return jobs, skipped
+
+
+def _job(
+    name: str, group: list[Json], started: dict[_Key, float], classes: dict[str, object], seconds: Seconds
+) -> PastJob | str:
+    children = [each for each in group if kind_of(each) is JOB]
+    whole = [each for each in group if kind_of(each) is JOBSET][-1:] or list({_key(c): c for c in children}.values())
+    sets = [pods for each in whole for pods in _pod_sets(JOBSET if kind_of(each) is JOBSET else JOB, each)]
+    ends = [_ended(each) for each in whole]
+    if not sets:
+        return "it takes no TPUs"
+    if not all(ends):
+        return "it has not finished"
+    submit = min(seconds(get(each, ("metadata", "creationTimestamp"))) for each in whole)
+    starts = [started.get(_key(each)) or seconds(_resumed(each) or submit) for each in children or whole]
+    counts: Counter[Slices] = Counter()
+    for part in map(_slices, sets):
+        counts[replace(part, count=1)] += part.count
+    spec = sets[0].template.spec
+    priority = spec.get("priority", classes.get(str(spec.get("priorityClassName"))))
+    parts = tuple(replace(part, count=count) for part, count in counts.items())
+    duration = max(0.0, max(map(seconds, ends)) - min(starts))
+    return PastJob(name, submit, duration, parts, priority if type(priority) is int else 0)
+
+
+def _key(document: Json) -> _Key:
+    metadata = document.get("metadata") or EMPTY
+    return document["kind"], metadata.get("namespace") or "", metadata.get("name") or ""
+
+
+def _changed(document: Json, types: tuple[str, ...], status: str) -> object:
+    conditions = get(document, ("status", "conditions")) or ()
+    found = (each for each in conditions if each.get("type") in types and str(each.get("status")) == status)
+    return next(found, EMPTY).get("lastTransitionTime")
+
+
+def _ended(document: Json) -> object:
+    return get(document, ("status", "completionTime")) or _changed(document, _ENDINGS, "True")
+
+
+def _resumed(document: Json) -> object:
+    return get(document, ("status", "startTime")) or _changed(document, ("Suspended",), "False")
+
+
+def _pod_sets(kind: Kind, document: Json) -> list[PodSet]:
+    """Those that take TPUs, as their author wrote them."""
+    workload = read_workload(kind, document)
+    if workload.unreadable:
+        raise UnreadableError(workload.unreadable)
+    written = podsets.read(workload)
+    asked = (each for each in written.templates if each.template.resource == names.TPU and each.template.chips > 0)
+    return [podsets.pod_set(workload, written, each) for each in asked if each.template.copies]
+
+
+def _slices(pods: PodSet) -> Slices:
+    template, chips = pods.template, pods.template.chips * (pods.template.pods or 1)
+    listed = [shape for shape in pods.ask.topologies or () if shape != ANY_LARGER]
+    said = template.annotations.get(names.SLICE_TOPOLOGY) or pods.baseline(names.TOPOLOGY)
+    fitting = [shape for shape in listed if hardware.chips_in(shape) == chips]
+    shape = hardware.clean_shape(said) or next(iter(fitting + listed), None)
+    count = template.copies * (max(1, chips // hardware.chips_in(shape)) if shape else 1)
+    accelerator = pods.baseline(names.TPU_ACCELERATOR) or ""
+    return Slices(count, shape, 0 if shape else chips, template.chips, accelerator, _asks(pods.ask))
+
+
+def _asks(ask: Ask) -> tuple[tuple[str, str], ...]:
+    """Those that the replay can follow. It knows nothing of labels, or of how fast a job runs at another size."""
+    said = {
+        names.ASK_TOPOLOGY: None if ask.topologies is None or ask.resize else "|".join(ask.topologies),
+        names.ASK_PATIENCE: None if ask.patience is None else f"{ask.patience}s",
+        names.ASK_RECLAIMABLE: None if ask.reclaimable is None else str(ask.reclaimable).lower(),
+    }
+    return tuple((key, text) for key, text in said.items() if text is not None)
