@@ -104,6 +104,16 @@ spec:
                       *= *(~|[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?)( *\| *(~|[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?))*
                       *)*[\s,]*)?$
                     type: string
+                  patience:
+                    description: 'As toporoute.dev/patience: how long each choice
+                      is waited for, such as 10m.'
+                    maxLength: 32
+                    pattern: ^(0|([0-9]{1,4}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?)$
+                    type: string
+                  reclaimable:
+                    description: 'As toporoute.dev/reclaimable: a job that borrows
+                      a larger pool may be stopped.'
+                    type: boolean
                   topology:
                     description: 'As toporoute.dev/topology: TPU topologies, best
                       first, such as 2x4|4x4. * is every larger one.'
@@ -202,20 +212,27 @@ rules:
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
     verbs: [list, watch]
+  # Events tell when the autoscaler declines.
+  - apiGroups: [""]
+    resources: [events, pods]
+    verbs: [list, watch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch]
   # To give pods their place, and keep decision lines true. fence.yaml limits what may be changed.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch, patch]
+    verbs: [patch]
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [list, watch, patch]
+    verbs: [patch]
   - apiGroups: [jobset.x-k8s.io]
     resources: [jobsets]
     verbs: [patch]
-  # To say what happens to a gang, and to hear the autoscaler decline.
+  # To say what happens to a gang.
   - apiGroups: [""]
     resources: [events]
-    verbs: [list, watch, create]
+    verbs: [create]
   - apiGroups: [toporoute.dev]
     resources: [routingpolicies]
     verbs: [list, watch]

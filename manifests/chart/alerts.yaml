@@ -13,6 +13,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Reviews have failed inside the webhook. Its log has the cause.
+      - alert: ToporouteGangWaitsBesideRoom
+        expr: max(toporoute_gangs_waiting_beside_room) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A workload has room to start in, and does not. `toporoute status` names it and says why.
       - alert: ToporouteSlow
         expr: histogram_quantile(0.99, sum by (le) (rate(toporoute_request_duration_seconds_bucket[5m]))) > 1
         for: 10m

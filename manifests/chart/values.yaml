@@ -4,6 +4,9 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
+# In shadow mode nothing is changed or refused, and what would have been done is counted.
+mode: route
+
 replicas: 2
 workers: 1
 # Private GKE clusters let the control plane reach nodes on 443 and 10250 only.
@@ -16,6 +19,8 @@ createNamespace: false
 webhook:
   failurePolicy: Fail
   timeoutSeconds: 10
+  # For a canary: only these namespaces. Empty means all.
+  namespaces: []
   # The release's own namespace is always excluded too.
   excludedNamespaces: [kube-system]
 
@@ -48,8 +53,10 @@ priorityClassName: ""
 nodeSelector: {}
 tolerations: []
 
-# Both need the Prometheus Operator's CRDs.
 monitoring:
+  # A ConfigMap with the label that Grafana's dashboard sidecar looks for.
+  dashboard: false
+  # Both need the Prometheus Operator's CRDs.
   serviceMonitor: false
   prometheusRule: false
   labels: {}

@@ -8,11 +8,12 @@ from prometheus_client import generate_latest
 
 from tests.integration.serving import total
 from webhook.server import pacing
+from webhook.server.admission import Answer
 from webhook.server.cells import ROWS, Table
 from webhook.server.logs import MAX_WAITING, DecisionLog
 from webhook.server.metrics import Recorder, Totals
 
-ANSWER = SimpleNamespace(kind="Job", outcome="patched", choices=("1", "2"), violations=(("p", "maxChips", "Warn"),))
+ANSWER = Answer(b"", "Job", "patched", ("1", "2"), (("p", "maxChips", "Warn"),))
 
 
 def page(*tables):

@@ -61,7 +61,7 @@ def admit(
         raise UnusableInput("standard input can be read once; give '-' for one file only")
     store = load_store(where["cluster"], where["kubeconfig"], warden=one_topology)
     snapshot = store.snapshot() if store else Snapshot(warden=one_topology)
-    admission = _Admission(purpose, store, snapshot, load_policy(policy) if policy else None)
+    admission = Admission(purpose, store, snapshot, load_policy(policy) if policy else None)
     for document in read_documents(files):
         try:
             yield document, [admission.of(value, document.source) for value in objects_in(document)]
@@ -69,7 +69,7 @@ def admit(
             raise UnusableInput(f"{document.source}: it is nested too deeply") from error
 
 
-class _Admission(Struct, frozen=True):
+class Admission(Struct, frozen=True):
     purpose: Purpose
     store: Store | None
     snapshot: Snapshot

@@ -7,7 +7,7 @@ import click
 import msgspec
 
 from webhook.cli.documents import UnusableInput
-from webhook.cli.inputs import with_api
+from webhook.cli.inputs import has_usual_cluster, with_api
 from webhook.core.text import is_object_name, quoted
 
 _COLOURS = {"ok": "green", "unknown": "blue", "warning": "yellow", "failed": "red"}
@@ -23,10 +23,9 @@ def doctor(kubeconfig: str | None, namespace: str | None, output: str) -> None:
     It changes nothing. Exit status 1 means that a check failed; one that you lack the rights for is `unknown`.
     """
     # Imported here, so that `toporoute --help` does not load the client.
-    from webhook.cluster.api import in_cluster
     from webhook.cluster.survey import diagnose
 
-    if not (kubeconfig or in_cluster()):
+    if not (kubeconfig or has_usual_cluster()):
         raise UnusableInput("name a cluster with --kubeconfig FILE, such as ~/.kube/config")
     if namespace is not None and not is_object_name(namespace):
         raise UnusableInput(f"--namespace {quoted(namespace)}: write up to 63 lower-case letters, digits and hyphens")

@@ -9,7 +9,7 @@ import click
 import msgspec
 
 from webhook.cli.documents import UnusableInput, objects_in, read_documents, title
-from webhook.core.inventory.store import CLAIMS, JOBS, PODS, SOURCES, Store, key_of
+from webhook.core.inventory.store import CLAIMS, JOBS, NODES, PODS, SOURCES, Store, key_of
 from webhook.core.policy import spec as policies
 from webhook.core.policy.spec import Policy
 from webhook.core.tree import Json, get, put
@@ -17,26 +17,33 @@ from webhook.core.tree import Json, get, put
 if TYPE_CHECKING:
     from webhook.cluster.api import Api
 
+_CONTEXT = "toporoute.context"
 _NAMESPACED = (PODS, JOBS, CLAIMS)
 Command = TypeVar("Command", bound=Callable[..., Any])
 Result = TypeVar("Result")
 
 
 def cluster_options(command: Command) -> Command:
+    text = "A context of the kubeconfig, in place of its current one."
+    command = click.option("--context", metavar="NAME", expose_value=False, callback=_keep_context, help=text)(command)
     command = click.option("--kubeconfig", metavar="FILE", help="Read a live cluster.")(command)
     text = "A cluster's state, as `kubectl get nodes,pods -A -o yaml` (or json) prints it."
     return click.option("--cluster", metavar="FILE", help=text)(command)
 
 
 def check_one_cluster(cluster: str | None, kubeconfig: str | None, *, required: bool) -> bool:
-    """Whether to read a live cluster: one that is named, or the one that a command which needs one runs in."""
+    """Whether to read a live cluster: one that is named, or for a command that needs one, the usual one."""
     if "" in (cluster, kubeconfig):
         raise UnusableInput("--cluster or --kubeconfig is empty; give a file, such as ~/.kube/config")
     if cluster and kubeconfig:
         raise UnusableInput("give --cluster or --kubeconfig, not both")
-    if required and not (cluster or kubeconfig or "KUBERNETES_SERVICE_HOST" in os.environ):
+    if required and not (cluster or kubeconfig or has_usual_cluster()):
         raise UnusableInput("name a cluster: --kubeconfig FILE for a live one, or --cluster FILE for a saved one")
     return bool(kubeconfig) or (required and not cluster)
+
+
+def has_usual_cluster() -> bool:
+    return bool(_usual_kubeconfig()) or "KUBERNETES_SERVICE_HOST" in os.environ
 
 
 def with_api(kubeconfig: str | None, use: Callable[["Api"], Result]) -> Result:
@@ -44,7 +51,7 @@ def with_api(kubeconfig: str | None, use: Callable[["Api"], Result]) -> Result:
     from webhook.cluster.api import Api, ApiError
 
     try:
-        return use(Api(kubeconfig))
+        return use(Api(kubeconfig or _usual_kubeconfig(), click.get_current_context().meta.get(_CONTEXT)))
     except ApiError as error:
         raise UnusableInput(error.message) from error
 
@@ -89,6 +96,16 @@ def convert(value: Json, fields: Any, source: str) -> Json:
     return converted
 
 
+def _keep_context(context: click.Context, _: click.Parameter, name: str | None) -> None:
+    context.meta[_CONTEXT] = name
+
+
+def _usual_kubeconfig() -> str | None:
+    """The one that kubectl would use."""
+    home = os.path.expanduser("~/.kube/config")
+    return os.environ.get("KUBECONFIG") or (home if os.path.isfile(home) else None)
+
+
 def _store_from_file(path: str, warden: bool) -> Store:
     sources = {source.kind: source for source in SOURCES}
     store, useful, now = Store(warden=warden), False, time.time()
@@ -99,7 +116,7 @@ def _store_from_file(path: str, warden: bool) -> Store:
                 fields = convert(value, source.fields, document.source)
                 if source in _NAMESPACED and not get(fields, ("metadata", "namespace")):
                     fields = put(fields, ("metadata", "namespace"), "default")
-                store.set(source, key_of(fields), fields, now)
+                store.set(source, key_of(fields), fields, 0.0 if source is NODES else now)
                 useful |= source.kind not in (JOBS.kind, "ConfigMap")
                 if source.kind == "Node":
                     store.note_server_version(_kubelet_version(value))

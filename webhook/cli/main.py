@@ -5,7 +5,19 @@ from importlib import import_module
 
 import click
 
-_COMMANDS = ("mutate", "explain", "hosts", "capacity", "serve", "release", "doctor", "setup", "slurm")
+_COMMANDS = (
+    "simulate",
+    "mutate",
+    "explain",
+    "status",
+    "hosts",
+    "capacity",
+    "serve",
+    "release",
+    "doctor",
+    "setup",
+    "slurm",
+)
 
 
 class _LazyGroup(click.Group):

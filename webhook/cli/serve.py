@@ -52,6 +52,7 @@ def _seconds(_: click.Context, __: click.Parameter, value: float) -> float:
     callback=_seconds,
     help="How long to go on serving after SIGTERM, while callers move to other replicas.",
 )
+@click.option("--shadow", is_flag=True, help="Change and refuse nothing. Count and log what would have been done.")
 def serve(
     host: str,
     port: int,
@@ -62,6 +63,7 @@ def serve(
     one_topology: bool,
     rescue_after: float,
     shutdown_delay: float,
+    shadow: bool,
 ) -> None:
     """Run the admission webhook."""
     # Imported here, since `toporoute --help` loads this module and these take most of a second.
@@ -81,6 +83,7 @@ def serve(
         one_topology=one_topology,
         rescue_after=rescue_after,
         shutdown_delay=shutdown_delay,
+        shadow=shadow,
     )
     if cert_secret and cert_dir:
         raise click.UsageError("--cert-dir and --cert-secret are two sources of one certificate; give only one")
@@ -100,9 +103,10 @@ def serve(
     except (ApiError, CertificateError) as error:
         raise _Unusable(str(error)) from error
     logging.getLogger(__name__).info(
-        "listening on https://%s:%d, %s",
+        "listening on https://%s:%d, %s%s",
         f"[{host}]" if ":" in host else host,
         bound.getsockname()[1],
         "watching the cluster" if settings.use_cluster else "with no cluster: lists are expanded but not placed",
+        "; in shadow mode, so nothing is changed or refused" if shadow else "",
     )
     sys.exit(Supervisor(settings, bound, pair, workers).run())

@@ -37,19 +37,21 @@ def in_cluster() -> bool:
 
 
 class Api:
-    def __init__(self, kubeconfig: str | None) -> None:
-        """Use that kubeconfig's current context, or the pod's own ServiceAccount for None."""
+    def __init__(self, kubeconfig: str | None, context: str | None = None) -> None:
+        """Use that kubeconfig, by default in its current context, or the pod's own ServiceAccount for None."""
         settings = client.Configuration()
         try:
             if kubeconfig is None:
                 config.load_incluster_config(settings)
-                self.namespace: str = _POD_NAMESPACE.read_text().strip()
+                self.own_namespace: str | None = _POD_NAMESPACE.read_text().strip()
             else:
-                config.load_kube_config(kubeconfig, client_configuration=settings, persist_config=False)
-                _, current = config.list_kube_config_contexts(kubeconfig)
-                self.namespace = current["context"].get("namespace", DEFAULT_NAMESPACE)
+                config.load_kube_config(kubeconfig, context, client_configuration=settings, persist_config=False)
+                contexts, current = config.list_kube_config_contexts(kubeconfig)
+                current = next((each for each in contexts if each["name"] == context), current)
+                self.own_namespace = current["context"].get("namespace")
         except (config.ConfigException, OSError, TypeError, yaml.YAMLError) as error:
             raise ApiError(0, f"cannot use {kubeconfig or 'the ServiceAccount'} to reach a cluster: {error}") from error
+        self.namespace = self.own_namespace or DEFAULT_NAMESPACE  # The webhook's.
         settings.connection_pool_maxsize = _CONNECTIONS
         settings.retries = False  # Callers know which of their calls are safe to repeat.
         self._client = client.ApiClient(settings)

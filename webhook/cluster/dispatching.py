@@ -25,15 +25,16 @@ _log = logging.getLogger(__name__)
 class Dispatcher:
     def __init__(self, api: Api, lock: threading.Lock, ledger: SharedLedger, wake: threading.Event) -> None:
         self.on_booked: Callable[[int], None] = lambda rank: None
+        self.on_started: Callable[[float], None] = lambda seconds: None
         self._lock = lock
         self._ledger = ledger
         self._wake = wake
         self._actor = Actor(api, wake.set)
-        self._teller = Teller(api)
+        self.teller = Teller(api)
 
     def run(self, stop: threading.Event, current: Callable[[], Snapshot | None]) -> None:
         """`current` is called with the lock held, and gives None while this replica must not dispatch."""
-        threading.Thread(target=self._teller.run, args=(stop,), name="tell", daemon=True).start()
+        threading.Thread(target=self.teller.run, args=(stop,), name="tell", daemon=True).start()
         thorough_at = tidy_at = 0.0
         reported = ""
         while not stop.is_set():
@@ -53,7 +54,7 @@ class Dispatcher:
             if began > tidy_at:
                 tidy_at = began + _TIDY_SECONDS
                 self._actor.tidy()
-                self._teller.tidy()
+                self.teller.tidy()
             time.sleep(_REST * min(took, 0.1))
         self._actor.stop()
 
@@ -67,7 +68,9 @@ class Dispatcher:
             changes = [change for change in orders.changes if not self._ledger.unsettled(change.key)]
             self._ledger.propose(changes)
         for action in actions:
-            self._teller.submit(action) if isinstance(action, Tell) else self._actor.submit(action)
+            self.teller.submit(action) if isinstance(action, Tell) else self._actor.submit(action)
         for change in changes:
             if change.booking:
                 self.on_booked(change.booking.rank)
+            elif change.key in orders.waited:
+                self.on_started(orders.waited[change.key])

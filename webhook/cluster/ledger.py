@@ -11,7 +11,8 @@ import time
 from collections.abc import Callable
 
 from webhook.cluster.api import Api, ApiError
-from webhook.cluster.leases import swap, version_of
+from webhook.cluster.leases import LEASES, swap, version_of
+from webhook.cluster.watch import collection_paths, pages
 from webhook.core import names
 from webhook.core.inventory.ledger import EMPTY_LEDGER, Change, Ledger, ledger_text, read_ledger
 from webhook.core.inventory.store import Store
@@ -27,6 +28,19 @@ _RETRY_SECONDS = 0.25
 _WRITE_SECONDS = 5.0
 
 _log = logging.getLogger(__name__)
+
+
+def read_into(store: Store, api: Api) -> None:
+    """For a command, which does not know the webhook's namespace."""
+    for _, _, leases in pages(api, LEASES, collection_paths(LEASES), {"fieldSelector": f"metadata.name={NAME}"}):
+        for stored in map(_ledger_in, leases):
+            store.inventory.bookings.notes |= stored.notes
+            for gang, booking in stored.bookings.items():
+                store.set_booking(gang, booking)
+
+
+def _ledger_in(lease: Json) -> Ledger:
+    return read_ledger(get(lease, ("metadata", "annotations", names.LEDGER)) or "")
 
 
 class Proposal:
@@ -138,7 +152,7 @@ class SharedLedger:
         if lease is None:
             self._stored, self._version = EMPTY_LEDGER, 0
         elif version_of(lease) > self._version:
-            self._stored = ledger or read_ledger(get(lease, ("metadata", "annotations", names.LEDGER)) or "")
+            self._stored = ledger or _ledger_in(lease)
             self._version, self._learnt_at = version_of(lease), time.monotonic()
         elif ledger is None:
             return

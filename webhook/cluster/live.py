@@ -21,6 +21,7 @@ from webhook.core.inventory.store import CLAIMS, JOBS, NODES, PODS, SOURCES, Sou
 from webhook.core.policy.spec import Policy
 from webhook.core.tree import Json
 from webhook.core.workloads.request import Workload
+from webhook.tools.gauges import Gauges, gauges
 
 # Longer than a watch needs to reconnect, and shorter than most jobs need to change what is free.
 STALE_SECONDS = 10.0
@@ -49,21 +50,29 @@ def read_cluster(api: Api, *, warden: bool = False) -> tuple[Store, list[str]]:
             for _, _, objects in pages(api, source, collection_paths(source), source.query):
                 store.inventory.knows_claims |= source is CLAIMS
                 for fields in objects:
-                    store.set(source, key_of(fields), fields, now)
+                    store.set(source, key_of(fields), fields, 0.0 if source is NODES else now)
         except ApiError as error:
             if error.status != 403 or source in (NODES, PODS):
                 raise
             forbidden.append(source.resource)
+    try:
+        ledger.read_into(store, api)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        forbidden.append(LEASES.resource)
     return store, forbidden
 
 
 class LiveCluster:
-    def __init__(self, api: Api, *, one_topology: bool, rescue_after: float) -> None:
+    def __init__(self, api: Api, *, one_topology: bool, rescue_after: float, shadow: bool = False) -> None:
+        """In `shadow` mode it only watches."""
         self.synced = threading.Event()
         self.lock = threading.Lock()
         self.store = Store(warden=one_topology, rescue_after=rescue_after)
         self.store.inventory.knows_claims = True
         self._api = api
+        self._shadow = shadow
         self._stop, self._changed = threading.Event(), threading.Event()
         self._ledger = ledger.SharedLedger(api, self.store, self.lock, self._changed.set)
         self._leader = leader.Leader(api)
@@ -92,6 +101,10 @@ class LiveCluster:
         """What a decision in this namespace rests on. Each stays the same object until it changes."""
         with self.lock:
             return self.store.policy_for(namespace), self._snapshot()
+
+    def gauges(self) -> Gauges | None:
+        with self.lock:
+            return gauges(self.store.snapshot(), time.time()) if self.synced.is_set() else None
 
     def preview(self, workload: Workload) -> Decision:
         """Decide, and book nothing."""
@@ -190,8 +203,11 @@ class LiveCluster:
                     with self.lock:
                         self.store.note_server_version(version)
                     self.synced.set()
-                self._leader.campaign()
-                self._tidy()
+                with self.lock:
+                    self.store.inventory.roster.forget(time.time())
+                if not self._shadow:  # A replica that never leads never dispatches.
+                    self._leader.campaign()
+                    self._drop_old_claims()
                 reported = ""
             except Exception as error:  # Tried again at the next tick.
                 if str(error) != reported:
@@ -199,9 +215,8 @@ class LiveCluster:
                     _log.warning("keeping the Leases: %s", error, exc_info=not isinstance(error, ApiError))
             stop.wait(_TICK_SECONDS)
 
-    def _tidy(self) -> None:
+    def _drop_old_claims(self) -> None:
         with self.lock:
-            self.store.inventory.roster.forget(time.time())
             expired = self._claims.expired()
         for name, version in expired.items():
             with contextlib.suppress(ApiError):  # Another replica was first, or it is in use again.

@@ -9,7 +9,7 @@ from webhook.cluster.api import Api, ApiError
 from webhook.cluster.watch import collection_paths, pages
 from webhook.core import names
 from webhook.core.inventory.store import JOBS, PODS, Source
-from webhook.core.tree import Json
+from webhook.core.tree import Json, get
 from webhook.tools.release import Leftover, Release, leftovers, release_pod
 
 _CONFIGURATION = f"/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/{names.CONFIGURATION}"
@@ -17,13 +17,14 @@ _TRIES = 5
 
 
 def is_installed(api: Api) -> bool:
+    """In shadow mode it places nothing, and so does not count."""
     try:
-        api.call("GET", _CONFIGURATION)
+        configuration = api.call("GET", _CONFIGURATION)
     except ApiError as error:
         if error.status != 404:
             raise
         return False
-    return True
+    return not get(configuration, ("metadata", "labels", names.MODE_LABEL))
 
 
 def release_all(api: Api) -> Iterator[tuple[Release | Leftover, str]]:

@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 from webhook.cluster.acting import MERGE, job_path, pod_path
@@ -24,6 +25,7 @@ _log = logging.getLogger(__name__)
 
 class Teller:
     def __init__(self, api: Api) -> None:
+        self.on_moved: Callable[[str], None] = lambda cause: None
         self._api = api
         self._lock = threading.Lock()
         self._queue: dict[tuple[str, str], Tell] = {}
@@ -63,6 +65,8 @@ class Teller:
         subject, kind = tell.subject, BY_NAME.get(tell.subject.kind)
         if self._is_owed_an_event(tell):
             self._events[_topic(tell)] = (tell.reason, tell.words, time.monotonic())
+            if tell.cause:
+                self.on_moved(tell.cause)
             self._call("POST", f"/api/v1/namespaces/{subject.namespace}/events", _event(tell))
             _log.info("%s %s/%s: %s: %s", subject.kind, subject.namespace, subject.name, tell.reason, tell.words)
         if tell.is_line and kind and kind.tells and kind is not JOB:

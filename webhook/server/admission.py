@@ -18,7 +18,7 @@ from webhook.core.workloads.request import Workload, read_workload
 from webhook.server import review
 from webhook.server.review import BadReview, Request
 
-__all__ = ["Admission", "Answer", "BadReview", "NotSynced", "WouldBlock"]
+__all__ = ["Admission", "Answer", "BadReview", "NotSynced", "Phase", "WouldBlock"]
 
 Phase = Literal["mutate", "validate"]
 
@@ -48,6 +48,7 @@ class Answer(Struct, gc=False):
     choices: tuple[str, ...] = ()
     violations: tuple[tuple[str, str, str], ...] = ()
     log: bytes | None = None
+    would: str = ""  # In shadow mode: what would have been done.
 
 
 class _Result(Struct, frozen=True):
@@ -70,7 +71,7 @@ class _LogHead(Struct, omit_defaults=True, rename="camel", gc=False):
     dry_run: bool = False
 
 
-_UNTOUCHED = review.encode_response(Decision(), None)
+UNTOUCHED = review.encode_response(Decision(), None)
 
 
 class Admission:
@@ -86,7 +87,7 @@ class Admission:
         kind = find_kind(request.kind.group, request.kind.kind)
         document = request.object
         if kind is None or document is None or request.sub_resource or request.operation not in ("CREATE", "UPDATE"):
-            return Answer(review.reply(request.uid, _UNTOUCHED), kind.name if kind else "other", "unchanged")
+            return Answer(review.reply(request.uid, UNTOUCHED), kind.name if kind else "other", "unchanged")
         if self._cluster and not self._cluster.synced.is_set():
             raise NotSynced
         namespace = request.namespace or ""
@@ -108,7 +109,7 @@ class Admission:
             if key and not decision.used_room and (self._cluster is None or view == self._cluster.view(namespace)):
                 self._remember(key, result)
 
-        log = result.log_tail and _log_head(request, document) + result.log_tail
+        log = result.log_tail and log_head(request, document) + result.log_tail
         choices = () if request.dry_run else result.choices
         return Answer(
             review.reply(request.uid, result.response), kind.name, result.outcome, choices, result.violations, log
@@ -161,7 +162,7 @@ def _result(phase: str, decision: Decision, policy: Policy | None) -> _Result:
     return _Result(review.encode_response(decision, reported), outcome, choices, violations, log_tail)
 
 
-def _log_head(request: Request[Json], document: Json) -> bytes:
+def log_head(request: Request[Json], document: Json) -> bytes:
     name = request.name
     if not name and isinstance(metadata := document.get("metadata"), dict):
         name = str(metadata.get("generateName") or "")

@@ -3,7 +3,7 @@
 import time
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
@@ -11,15 +11,21 @@ from prometheus_client.registry import Collector
 
 from webhook.server.admission import Answer
 from webhook.server.cells import Name, Table
+from webhook.tools.gauges import Gauges
 
 PHASES = ("mutate", "validate")
 # An answer from memory takes tens of microseconds, a claim milliseconds, and the API server waits seconds.
 _BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0)
 _BOUNDS = (*map(str, _BUCKETS), "+Inf")
+_START_BUCKETS = (0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0, 4 * 3600.0, 12 * 3600.0, 48 * 3600.0)
+_START_BOUNDS = (*map(str, _START_BUCKETS), "+Inf")
+_CAUSES = ("place_lost", "reclaimed", "refused", "absent", "unbound")
 _COUNTERS = {
     "requests": ("Admission requests, by HTTP status.", ("phase", "code")),
     "decisions": ("Reviews answered, by outcome.", ("phase", "kind", "outcome")),
     "choices": ("Placements, by which choice won.", ("choice",)),
+    "moves": ("Gangs that lost their place or their booking, by cause.", ("cause",)),
+    "shadow": ("In shadow mode: workloads, by what would have been done.", ("kind", "would")),
     "policy_violations": ("Broken policy rules.", ("policy", "rule", "action")),
     "certificate_errors": ("Failed attempts to read, renew or publish the certificate.", ()),
     "log_lines_dropped": ("Decision lines dropped because standard output did not keep up.", ()),
@@ -42,6 +48,8 @@ class Recorder:
         for name, (_, labels) in _COUNTERS.items():
             if not labels:
                 table.row((name,))
+        for cause in _CAUSES:
+            table.row(("moves", cause))
         for phase in PHASES:
             for code in ("200", "500", "503"):
                 table.row(("requests", phase, code))
@@ -58,8 +66,14 @@ class Recorder:
             values[self._table.row(("choices", choice))] += 1
         for violation in answer.violations:
             values[self._table.row(("policy_violations", *violation))] += 1
+        if answer.would:
+            self.count("shadow", answer.kind, answer.would)
 
-    def count(self, *name: str, by: int = 1) -> None:
+    def started(self, seconds: float) -> None:
+        self.count("start", _START_BOUNDS[bisect_left(_START_BUCKETS, seconds)])
+        self.count("start_seconds", by=seconds)
+
+    def count(self, *name: str, by: float = 1) -> None:
         self._values[self._table.row(name)] += by
 
     def synced(self) -> None:
@@ -85,8 +99,9 @@ def has_synced(table: Table) -> bool:
 
 
 class Totals(Collector):
-    def __init__(self, tables: Sequence[Table]) -> None:
+    def __init__(self, tables: Sequence[Table], gauges: Callable[[], Gauges | None] = lambda: None) -> None:
         self._tables = tables
+        self._gauges = gauges
 
     def collect(self) -> Iterator[Metric]:
         workers = [table.read() for table in self._tables]
@@ -108,6 +123,16 @@ class Totals(Collector):
             latency.add_metric([phase], list(zip(_BOUNDS, counts, strict=True)), totals["seconds", phase])
         yield latency
 
+        counts = accumulate(totals["start", bound] for bound in _START_BOUNDS)
+        yield HistogramMetricFamily(
+            "toporoute_start_duration_seconds",
+            "From a gang's first pod, or the loss of its place, until all its pods are bound.",
+            list(zip(_START_BOUNDS, counts, strict=True)),
+            totals["start_seconds",],
+        )
+        if gauges := self._gauges():
+            yield from _of_cluster(gauges)
+
         if moments := [moment for worker in workers if (moment := worker.get(_CURRENT_AT))]:
             yield GaugeMetricFamily(
                 "toporoute_snapshot_age_seconds",
@@ -118,3 +143,14 @@ class Totals(Collector):
             yield GaugeMetricFamily(
                 "toporoute_certificate_expiry_timestamp_seconds", "When the served certificate expires.", min(expiries)
             )
+
+
+def _of_cluster(gauges: Gauges) -> Iterator[Metric]:
+    yield GaugeMetricFamily("toporoute_gangs_waiting", "Gangs in line.", gauges.waiting)
+    yield GaugeMetricFamily(
+        "toporoute_gangs_waiting_beside_room", "Gangs that have room to start in, and do not.", gauges.beside_room
+    )
+    chips = GaugeMetricFamily("toporoute_chips", "Chips, by their pool's shape.", labels=["shape", "state"])
+    for labels, count in sorted(gauges.chips.items()):
+        chips.add_metric(labels, count)
+    yield chips

@@ -9,16 +9,14 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from time import perf_counter
-from typing import Literal
 
 from flask import Flask, Response
 from granian.rsgi import HTTPProtocol, Scope
 from werkzeug.test import create_environ
 
-from webhook.server.admission import Admission, BadReview, NotSynced, WouldBlock
+from webhook.server.admission import Admission, BadReview, NotSynced, Phase, WouldBlock
 from webhook.server.metrics import Recorder
-
-Phase = Literal["mutate", "validate"]
+from webhook.server.shadow import Shadow
 
 # A review holds up to two objects of 3 MiB.
 MAX_BODY = 7 * 1024 * 1024
@@ -33,7 +31,9 @@ _log = logging.getLogger(__name__)
 
 
 class Routes:
-    def __init__(self, admission: Admission, app: Flask, recorder: Recorder, log: Callable[[bytes], None]) -> None:
+    def __init__(
+        self, admission: Admission | Shadow, app: Flask, recorder: Recorder, log: Callable[[bytes], None]
+    ) -> None:
         self._admission = admission
         self._app = app
         self._recorder = recorder

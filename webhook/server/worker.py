@@ -29,6 +29,7 @@ from webhook.server.logs import DecisionLog
 from webhook.server.metrics import Recorder, Totals, has_synced
 from webhook.server.pacing import Pacer
 from webhook.server.routes import Routes
+from webhook.server.shadow import Shadow
 from webhook.server.tls import CertificateSource, DirectoryCertificate
 
 _TICK_SECONDS = 0.1
@@ -51,6 +52,7 @@ class Settings:
     one_topology: bool
     rescue_after: float
     shutdown_delay: float
+    shadow: bool = False
 
     def api(self) -> Api | None:
         return Api(self.kubeconfig) if self.use_cluster else None
@@ -73,13 +75,15 @@ class Worker:
         self._decisions = DecisionLog(sys.stdout.buffer, log_turn, partial(self._recorder.count, "log_lines_dropped"))
         api = settings.api()
         self._source = settings.certificate(api)
-        self._cluster = (
-            LiveCluster(api, one_topology=settings.one_topology, rescue_after=settings.rescue_after) if api else None
-        )
-        if self._cluster:
-            self._cluster.dispatcher.on_booked = lambda rank: self._recorder.count("choices", rank_label(rank))
-        app = create_app(self._why_not_ready, Totals(tables))
-        self._routes = Routes(Admission(self._cluster, settings.one_topology), app, self._recorder, self._decisions.add)
+        live = partial(LiveCluster, one_topology=settings.one_topology, rescue_after=settings.rescue_after)
+        self._cluster = cluster = live(api, shadow=settings.shadow) if api else None
+        if cluster:
+            cluster.dispatcher.on_booked = lambda rank: self._recorder.count("choices", rank_label(rank))
+            cluster.dispatcher.on_started = self._recorder.started
+            cluster.dispatcher.teller.on_moved = partial(self._recorder.count, "moves")
+        app = create_app(self._why_not_ready, Totals(tables, cluster.gauges if cluster else lambda: None))
+        admission = (Shadow if settings.shadow else Admission)(cluster, settings.one_topology)
+        self._routes = Routes(admission, app, self._recorder, self._decisions.add)
         self._synced = False
         self._pair: Pair | None = None
         self._listener: Listener | None = None

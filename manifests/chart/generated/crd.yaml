@@ -57,6 +57,14 @@ spec:
                     - 'false'
                     - 'true'
                     type: string
+                  patience:
+                    description: 'As toporoute.dev/patience: how long each choice is waited for, such as 10m.'
+                    type: string
+                    maxLength: 32
+                    pattern: ^(0|([0-9]{1,4}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?)$
+                  reclaimable:
+                    description: 'As toporoute.dev/reclaimable: a job that borrows a larger pool may be stopped.'
+                    type: boolean
                 description: For accelerator workloads that do not say. What does not fit is skipped.
               rules:
                 type: object

@@ -16,12 +16,19 @@ metadata:
 {{ .Values.certificate.existingSecret | default "toporoute-certificate" }}
 {{- end }}
 
+{{- define "toporoute.shadow" -}}
+{{ if eq (toString .Values.mode) "shadow" }}true{{ end }}
+{{- end }}
+
 {{- define "toporoute.configuration" -}}
 metadata:
   # Sorts after kueue- and before slice-controller-, which is the order that mutating webhooks run in.
   name: routing.toporoute.dev
   labels:
     {{- include "toporoute.labels" . | nindent 4 }}
+    {{- if include "toporoute.shadow" . }}
+    toporoute.dev/mode: shadow
+    {{- end }}
   {{- with .Values.certificate.injectCaFrom }}
   annotations:
     cert-manager.io/inject-ca-from: {{ . | quote }}
@@ -39,9 +46,15 @@ metadata:
       namespace: {{ .root.Release.Namespace | quote }}
       path: {{ .path }}
       port: 443
+  {{- if include "toporoute.shadow" .root }}
+  failurePolicy: Ignore
+  timeoutSeconds: 1
+  sideEffects: None
+  {{- else }}
   failurePolicy: {{ $values.webhook.failurePolicy }}
   timeoutSeconds: {{ $values.webhook.timeoutSeconds }}
   sideEffects: {{ .sideEffects }}
+  {{- end }}
   namespaceSelector:
     matchExpressions:
       - key: kubernetes.io/metadata.name
@@ -49,6 +62,11 @@ metadata:
         values: {{ append $values.webhook.excludedNamespaces .root.Release.Namespace | uniq | toJson }}
       - key: toporoute.dev/policy
         operator: {{ .policyLabel }}
+      {{- with $values.webhook.namespaces }}
+      - key: kubernetes.io/metadata.name
+        operator: In
+        values: {{ toJson . }}
+      {{- end }}
   {{- index (.root.Files.Get "generated/hooks.yaml" | fromYaml) .name | required "generated/hooks.yaml lacks a hook" | toYaml | nindent 2 }}
 {{- end }}
 

@@ -45,6 +45,9 @@ spec:
             {{- else }}
             - --cert-secret={{ include "toporoute.secret" . }}
             {{- end }}
+            {{- if include "toporoute.shadow" . }}
+            - --shadow
+            {{- end }}
             {{- if .Values.oneTopology }}
             - --one-topology
             {{- end }}

@@ -28,3 +28,12 @@ kind: PrometheusRule
 spec:
   {{- .Files.Get "alerts.yaml" | fromYaml | toYaml | nindent 2 }}
 {{- end }}
+{{- if .Values.monitoring.dashboard }}
+---
+apiVersion: v1
+kind: ConfigMap
+{{ include "toporoute.metadata" . }}
+    {{- toYaml (merge (dict "grafana_dashboard" "1") .Values.monitoring.labels) | nindent 4 }}
+data:
+  toporoute.json: {{ .Files.Get "dashboard.json" | quote }}
+{{- end }}

@@ -1,4 +1,5 @@
 {{- $ownCertificate := not .Values.certificate.existingSecret -}}
+{{- $routes := not (include "toporoute.shadow" .) -}}
 apiVersion: v1
 kind: ServiceAccount
 {{ include "toporoute.metadata" . }}
@@ -16,20 +17,29 @@ rules:
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
     verbs: [list, watch]
+  # Events tell when the autoscaler declines.
+  - apiGroups: [""]
+    resources: [events, pods]
+    verbs: [list, watch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch]
+  {{- if $routes }}
   # To give pods their place, and keep decision lines true. fence.yaml limits what may be changed.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch, patch]
+    verbs: [patch]
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [list, watch, patch]
+    verbs: [patch]
   - apiGroups: [jobset.x-k8s.io]
     resources: [jobsets]
     verbs: [patch]
-  # To say what happens to a gang, and to hear the autoscaler decline.
+  # To say what happens to a gang.
   - apiGroups: [""]
     resources: [events]
-    verbs: [list, watch, create]
+    verbs: [create]
+  {{- end }}
   - apiGroups: [toporoute.dev]
     resources: [routingpolicies]
     verbs: [list, watch]
@@ -52,7 +62,7 @@ rules:
     resourceNames: [routing.toporoute.dev]
     verbs: [get, patch]
   {{- end }}
-  {{- if .Values.rescue.enabled }}
+  {{- if and $routes .Values.rescue.enabled }}
   # To have a gang's pods made again in another place.
   - apiGroups: [""]
     resources: [pods]
@@ -76,7 +86,7 @@ rules:
   # For the ledger of bookings, and to agree on which replica dispatches.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, list, watch, create, update, delete]
+    verbs: [get, list, watch{{ if $routes }}, create, update, delete{{ end }}]
   {{- if $ownCertificate }}
   - apiGroups: [""]
     resources: [secrets]

@@ -1,22 +1,22 @@
-# After `helm uninstall`: let go of the pods that still wait for toporoute. It has an account of its own, since the
-# webhook's is gone by then.
+# After `helm uninstall`, or an upgrade to shadow mode: let go of the pods that still wait for toporoute. It has an
+# account of its own, since the webhook's is gone by then, or may change nothing.
 {{- define "toporoute.afterUninstall" }}
   name: toporoute-release
   annotations:
-    helm.sh/hook: post-delete
-    helm.sh/hook-weight: {{ . | quote }}
+    helm.sh/hook: post-delete{{ if include "toporoute.shadow" (first .) }},post-upgrade{{ end }}
+    helm.sh/hook-weight: {{ last . | quote }}
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{- end }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   namespace: {{ .Release.Namespace | quote }}
-  {{- include "toporoute.afterUninstall" 0 }}
+  {{- include "toporoute.afterUninstall" (list . 0) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  {{- include "toporoute.afterUninstall" 0 }}
+  {{- include "toporoute.afterUninstall" (list . 0) }}
 rules:
   - apiGroups: [""]
     resources: [pods]
@@ -32,7 +32,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  {{- include "toporoute.afterUninstall" 0 }}
+  {{- include "toporoute.afterUninstall" (list . 0) }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: toporoute-release}
 subjects:
   - {kind: ServiceAccount, name: toporoute-release, namespace: {{ .Release.Namespace | quote }}}
@@ -41,7 +41,7 @@ apiVersion: batch/v1
 kind: Job
 metadata:
   namespace: {{ .Release.Namespace | quote }}
-  {{- include "toporoute.afterUninstall" 1 }}
+  {{- include "toporoute.afterUninstall" (list . 1) }}
 spec:
   backoffLimit: 2
   template:

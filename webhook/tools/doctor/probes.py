@@ -71,7 +71,9 @@ def routing(survey: Survey, answers: Answers) -> Iterator[Finding]:
         )
     elif _routed_to(answer, _ZONE, _ZONES):
         yield ok(f"an annotated Job came back patched from a dry run in namespace {namespace}")
-    elif namespace in _excluded(survey):
+    elif get(_configuration(survey), ("metadata", "labels", names.MODE_LABEL)):
+        yield unknown("it is in shadow mode, so no Job comes back patched", "to route, set the chart's mode=route")
+    elif _is_ignored(survey, namespace):
         yield unknown(f"the webhook is set to ignore namespace {namespace}", _ELSEWHERE)
     else:
         yield failed(
@@ -124,17 +126,18 @@ def _refused(refusal: Refusal, namespace: str) -> Finding:
     return unknown(f"namespace {namespace} refused the trial Job: {message}", _ELSEWHERE)
 
 
-def _excluded(survey: Survey) -> set[str]:
+def _configuration(survey: Survey) -> Json:
     found = survey.objects.get(MUTATING.kind, [])
-    return {
-        value
-        for configuration in (() if isinstance(found, Refusal) else found)
-        if name_of(configuration) == CONFIGURATION
-        for hook in configuration.get("webhooks") or ()
+    return next((each for each in (() if isinstance(found, Refusal) else found) if name_of(each) == CONFIGURATION), {})
+
+
+def _is_ignored(survey: Survey, namespace: str) -> bool:
+    return any(
+        (namespace in expression["values"]) == (expression["operator"] == "NotIn")
+        for hook in _configuration(survey).get("webhooks") or ()
         for expression in get(hook, ("namespaceSelector", "matchExpressions")) or ()
-        if (expression["key"], expression["operator"]) == ("kubernetes.io/metadata.name", "NotIn")
-        for value in expression["values"]
-    }
+        if expression["key"] == "kubernetes.io/metadata.name" and expression["operator"] in ("In", "NotIn")
+    )
 
 
 def _detects_warden(survey: Survey) -> bool:
