@@ -3,7 +3,7 @@ SHELL := bash
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test e2e lint bench replay chaos fuzz manifests kind
+.PHONY: demo test e2e lint bench waits replay chaos fuzz manifests kind
 
 demo: .venv/.sandbox
 	@$(BIN)/python -m sandbox.demo
@@ -22,6 +22,9 @@ lint: .venv/.dev
 
 bench: .venv/.dev
 	$(BIN)/python -m bench $(ARGS)
+
+waits: .venv/.dev
+	$(BIN)/python -m bench.waits $(ARGS)
 
 replay: .venv/.dev
 	$(BIN)/python -m bench.replay $(ARGS)

@@ -25,6 +25,7 @@ BENCHMARKS: dict[str, Callable[[Rig], Table]] = {
     "memory": endurance.memory,
     "mutate": commands.mutate,
     "linear": commands.linear,
+    "simulate": commands.simulate,
 }
 
 

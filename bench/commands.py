@@ -10,6 +10,7 @@ from typing import NamedTuple
 from bench import workloads
 from bench.equivalence import Unsound
 from bench.fleet import BLOCK_NODES, Fleet
+from bench.replay import trace
 from bench.report import Row, Table, at_most, duration
 from bench.rig import HERE, TOPOROUTE, Rig
 from bench.standin import POLICY_NAMESPACE
@@ -79,6 +80,30 @@ def linear(rig: Rig) -> Table:
         "policy of four rules, one at a time over HTTPS."
     )
     return Table("Growth with the input", "Small input", [*rows, _validate(rig)], note)
+
+
+def simulate(rig: Rig) -> Table:
+    """`simulate` on 5,000 and 50,000 jobs, and `status` on a small and a large cluster."""
+    few = rig.size(5000, 500)
+    counts, sizes = (1, few, 10 * few), (BLOCK_NODES, few // 5, 2 * few)
+    pools = ",".join(f"{shape}={count}" for shape, count in trace.SLICES.items())
+    busy = {shape: 0.85 * count for shape, count in trace.SLICES.items()}
+    replaying, showing = [], []
+    for count, size in zip(counts, sizes, strict=True):
+        jobs = trace.stream(busy, "growth", (count + 9) * trace.MEAN_RUN / sum(busy.values()), two_slices=0)[:count]
+        file, cluster = rig.directory / f"history-{count}.csv", rig.directory / f"cluster-{size}.json"
+        file.write_text("submit,duration,topology\n" + "".join(f"{j.arrival},{j.run},{j.shape}\n" for j in jobs))
+        cluster.write_bytes(Fleet(size).as_list())
+        replaying.append(_Command([TOPOROUTE, "simulate", file, "--pools", pools, "--quick"], "by chips"))
+        showing.append(_Command([TOPOROUTE, "status", "--cluster", cluster, "-o", "json"], "workloads"))
+    rows = [
+        growth("`simulate --quick`, for each job", counts, [cost.seconds for cost in _costs(rig, replaying, 1)]),
+        growth("`status`, for each node", sizes, [cost.seconds for cost in _costs(rig, showing)]),
+    ]
+    note = (
+        "Less each command's time on one job or 100 nodes. The jobs load the replay's pools to 85%, and are run once."
+    )
+    return Table("`toporoute simulate` and `status`", "Small input", rows, note)
 
 
 def growth(work: str, sizes: Sequence[int], seconds: Sequence[float]) -> Row:

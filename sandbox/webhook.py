@@ -92,12 +92,23 @@ class Replica:
 
 
 class Webhook:
-    """`flags` follow the Deployment's own arguments, and so override them. `source` is the tree to run."""
+    """`flags` follow the Deployment's own arguments, and so override them. `source` is the tree to run.
+
+    `manifests` takes the place of its install.yaml.
+    """
 
     def __init__(
-        self, cluster: Cluster, *, replicas: int = 1, flags: Sequence[str] = (), workers: int = 1, source: Path = ROOT
+        self,
+        cluster: Cluster,
+        *,
+        replicas: int = 1,
+        flags: Sequence[str] = (),
+        workers: int = 1,
+        source: Path = ROOT,
+        manifests: str = "",
     ) -> None:
         self.source = source
+        self._manifests = manifests or (source / INSTALL.relative_to(ROOT)).read_text()
         self._cluster = cluster
         self._flags = ["--host=127.0.0.1", "--shutdown-delay=1", f"--workers={workers}", *flags]
         self._directory = Path(tempfile.mkdtemp(prefix="webhook-", dir=cluster.directory))
@@ -117,7 +128,7 @@ class Webhook:
                 replica.launch()
             for replica in self.replicas:
                 replica.wait_until_ready()
-            wait_for(lambda: self._probe() == "routed", "the API server to call the webhook")
+            wait_for(self._is_called, "the API server to call the webhook")
             self._undo = undo.pop_all()
         return self
 
@@ -137,7 +148,7 @@ class Webhook:
         return "".join(replica.get("/metrics").data.decode() for replica in self.replicas if replica.in_service)
 
     def _install(self) -> None:
-        for obj in yaml.safe_load_all((self.source / INSTALL.relative_to(ROOT)).read_text()):
+        for obj in filter(None, yaml.safe_load_all(self._manifests)):
             if obj["kind"] == "Deployment":
                 obj["spec"]["replicas"] = 0
                 arguments = obj["spec"]["template"]["spec"]["containers"][0]["args"]
@@ -152,6 +163,9 @@ class Webhook:
             if any(each["metadata"]["name"] == CONFIGURATION for each in self._cluster.list(kind)):
                 self._cluster.delete(kind, CONFIGURATION)
         wait_for(lambda: self._probe() == "untouched", "the API server to forget the webhook")
+
+    def _is_called(self) -> bool:
+        return self._probe() == "routed" or ("--shadow" in self.command and 'kind="Pod"' in self.metrics())
 
     def _probe(self) -> str:
         try:

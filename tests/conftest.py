@@ -1,4 +1,5 @@
 import contextlib
+import os
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -17,6 +18,12 @@ settings.register_profile(
     "quick", derandomize=True, max_examples=100, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def no_cluster_of_the_developers(monkeypatch):
+    """Commands fall back on the usual kubeconfig, as kubectl does."""
+    monkeypatch.setenv("KUBECONFIG", os.devnull)
 
 
 @pytest.fixture(scope="session")

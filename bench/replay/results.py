@@ -8,7 +8,12 @@ import msgspec
 from msgspec import Struct
 
 from bench.replay.referee import BROKEN, State
-from bench.replay.trace import CHIPS, Job
+from bench.replay.trace import CHIPS, SLICES, Job, history
+from webhook.tools.simulate.admitting import Terms
+from webhook.tools.simulate.fleet import fleet_of_v6e
+from webhook.tools.simulate.history import Run
+from webhook.tools.simulate.routed import replay_routed
+from webhook.tools.simulate.selector import replay_selector
 
 
 class Pace(Struct, frozen=True):
@@ -45,6 +50,17 @@ class Result(Struct):
             if each.state not in BROKEN
         ]
 
+    def simulated_waits(self) -> list[float]:
+        """What `toporoute simulate` gives for the same jobs. Empty for a strategy that it does not know."""
+        fleet = fleet_of_v6e(SLICES)
+        jobs = history((each.job for each in self.outcomes), fleet, named=True)
+        if self.strategy == "selector":
+            run: Run | None = replay_selector(jobs, fleet)
+        else:
+            run = replay_routed(jobs, fleet, Terms()) if self.strategy.startswith("toporoute") else None
+        waits = run.waits.items() if run else ()
+        return [min(wait, self.pace.horizon - jobs[number].submit) for number, wait in waits]
+
     def chips_in_use(self) -> float:
         """The share of all chips that whole, running jobs held while jobs were arriving."""
         held = sum(
@@ -63,8 +79,9 @@ class Summary:
         self.seeds = sorted(result.seed for result in results)
         self.states = [each.state for result in results for each in result.outcomes]
         self.broken = sum(state in BROKEN for state in self.states)
-        self.restarts = sum(each.restarts for result in results for each in result.outcomes)
         self.mean_wait = mean(waits)
+        simulated = [wait for result in results for wait in result.simulated_waits()]
+        self.simulated_wait = mean(simulated) if simulated else None
         self.seed_means = [mean(result.waits()) for result in results]
         self.p10_wait, self.p95_wait = (waits[int(share * len(waits))] for share in (0.1, 0.95))
         self.chips_in_use = mean(result.chips_in_use() for result in results)

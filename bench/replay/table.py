@@ -11,8 +11,8 @@ from bench.report import markdown
 # Past this, jobs wait for the processor as much as for chips.
 _SATURATED = 0.85
 _HEADER = (
-    *("Strategy", "Jobs", "Mean wait (range of seeds)", "Beside selector", "p10", "p95"),
-    *("Chips in use", "Not started", "Split", "Stuck", "Restarts", "Target"),
+    *("Load", "Strategy", "Jobs", "Mean wait (range of seeds)", "Beside selector", "Simulated"),
+    *("p10", "p95", "Chips in use", "Not started", "Split", "Stuck"),
 )
 
 
@@ -27,33 +27,26 @@ def summarise(results: Sequence[Result]) -> dict[str, dict[str, Summary]]:
 
 
 def report(results: Sequence[Result]) -> str:
-    sections = []
-    for load, summaries in summarise(results).items():
-        demand = ", ".join(
-            f"{shape} {share:.0%}" for shape, share in zip(trace.HOSTS, trace.LOADS[load].demand, strict=True)
-        )
-        rows = (_row(name, summary, summaries.get("selector")) for name, summary in summaries.items())
-        about = f"Demand, as a share of each shape's own pools: {demand}."
-        sections.append(f"### {load}: {trace.LOADS[load].about}\n\n{about}\n\n{markdown(_HEADER, rows)}")
-    return "\n\n".join([*sections, "### Method", _method(results)])
+    rows = [
+        [load, *_row(name, summary, summaries.get("selector"))]
+        for load, summaries in summarise(results).items()
+        for name, summary in summaries.items()
+    ]
+    return f"{markdown(_HEADER, rows)}\n\n{_method(results)}"
 
 
 def _row(name: str, summary: Summary, selector: Summary | None) -> list[str]:
     ratio = summary.mean_wait / selector.mean_wait if selector and selector.seeds == summary.seeds else None
-    target = ""
-    if name.startswith("toporoute") and ratio is not None:
-        target = "met" if ratio <= 0.5 and not summary.broken else "**missed**"
     return [
         name,
         str(len(summary.states)),
         f"{summary.mean_wait / 60:.1f} ({min(summary.seed_means) / 60:.1f}-{max(summary.seed_means) / 60:.1f})",
         "" if ratio is None else f"{ratio:.2f}x",
+        "" if summary.simulated_wait is None else f"{summary.simulated_wait / 60:.1f}",
         f"{summary.p10_wait / 60:.1f}",
         f"{summary.p95_wait / 60:.1f}",
         f"{summary.chips_in_use:.0%}",
         *(str(summary.states.count(state)) for state in ("waiting", "split", "stuck")),
-        str(summary.restarts),
-        target,
     ]
 
 
@@ -63,7 +56,12 @@ def _method(results: Sequence[Result]) -> str:
     seeds = ", ".join(map(str, sorted({result.seed for result in results})))
     busy = [result.cpu_busy for result in results]
     lines = [
-        "Waits are in simulated minutes. The target is no broken gang, and at most half the selector's mean wait.",
+        "Waits are in simulated minutes. `Simulated` is the mean wait that `toporoute simulate` gives for those jobs.",
+        *(
+            f"`{name}`: {load.about}. Demand by shape: {', '.join(f'{share:.0%}' for share in load.demand)}."
+            for name, load in trace.LOADS.items()
+            if any(result.load == name for result in results)
+        ),
         f"v6e slices: {pools}; {trace.CHIPS} chips. Jobs are JobSets that arrive at random for {pace.window / 60:g} "
         f"minutes and run for {trace.MEAN_RUN / 60:g} on average. {trace.TWO_SLICE_SHARE:.0%} of multi-host jobs have "
         f"two slices. Each run starts on idle pools. Seeds: {seeds}.",
@@ -74,8 +72,7 @@ def _method(results: Sequence[Result]) -> str:
         "A job runs once each of its slices is bound on adjacent hosts of one pool. It is broken if a slice is bound "
         f"elsewhere (split), or it holds only some of its hosts for {STUCK_AFTER / 60:g} minutes (stuck). "
         "A broken job is deleted and "
-        "has no wait, which flatters a strategy that breaks many. A running job that loses a pod waits again, which "
-        "counts as a restart.",
+        "has no wait, which flatters a strategy that breaks many. A running job that loses a pod waits again.",
         f"A job that has not started at minute {pace.horizon / 60:g} counts as having waited until then. "
         "Chips in use are those of running jobs, while jobs arrive.",
         f"Each strategy has its own control plane, and they run side by side on {results[0].machine}, "

@@ -5,10 +5,15 @@ A load says how much of each topology's own pools the jobs of that shape ask for
 
 import math
 import random
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from sandbox.client import Object
 from sandbox.nodes import tpu_pool
+from webhook.core.names import ASK_TOPOLOGY
+from webhook.tools.simulate.fleet import Fleet
+from webhook.tools.simulate.history import PastJob, Slices
+from webhook.tools.simulate.report import settled
 
 CHIPS_PER_HOST = 4
 # Smallest first: each can hold those before it.
@@ -62,14 +67,33 @@ def nodes() -> list[Object]:
 
 
 def jobs(load: str, seed: int, window: float) -> list[Job]:
-    """Arrivals at random moments, with log-normal run times. Counts are fixed, so that the load is as stated."""
-    draw = random.Random(f"{load} {seed}")
+    busy = {shape: demand * SLICES[shape] for shape, demand in zip(HOSTS, LOADS[load].demand, strict=True)}
+    return stream(busy, f"{load} {seed}", window)
+
+
+def stream(
+    busy: dict[str, float], seed: str, window: float, mean_run: float = MEAN_RUN, two_slices: float = TWO_SLICE_SHARE
+) -> list[Job]:
+    """Arrivals at random moments, with log-normal run times, that keep so many slices of each shape busy on average.
+
+    Counts are fixed, so that the load is as stated.
+    """
+    draw = random.Random(seed)
     found = []
-    for shape, demand in zip(HOSTS, LOADS[load].demand, strict=True):
-        left = round(demand * SLICES[shape] * window / MEAN_RUN)
+    for shape, slices_busy in busy.items():
+        left = round(slices_busy * window / mean_run)
         while left > 0:
-            slices = 2 if HOSTS[shape] > 1 and left > 1 and draw.random() < TWO_SLICE_SHARE else 1
-            run = draw.lognormvariate(math.log(MEAN_RUN) - _RUN_SPREAD**2 / 2, _RUN_SPREAD)
+            slices = 2 if HOSTS[shape] > 1 and left > 1 and draw.random() < two_slices else 1
+            run = draw.lognormvariate(math.log(mean_run) - _RUN_SPREAD**2 / 2, _RUN_SPREAD)
             found.append((draw.uniform(0, window), run, shape, slices))
             left -= slices
     return [Job(f"job-{number}", *job) for number, job in enumerate(sorted(found))]
+
+
+def history(stream: Iterable[Job], fleet: Fleet, named: bool) -> list[PastJob]:
+    """As the simulator takes them. With `named`, each lists its larger shapes by name, and not as `*`."""
+
+    def part(job: Job) -> Slices:
+        return Slices(job.slices, job.shape, asks=((ASK_TOPOLOGY, "|".join(job.choices)),) if named else ())
+
+    return settled([PastJob(job.name, job.arrival, job.run, (part(job),)) for job in stream], fleet)

@@ -1,3 +1,4 @@
+import json
 import re
 import subprocess
 import tomllib
@@ -14,6 +15,7 @@ from sandbox.programs import program
 from webhook.server.admission import Answer
 from webhook.server.cells import Table
 from webhook.server.metrics import Recorder, Totals
+from webhook.tools.gauges import Gauges
 
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -62,6 +64,7 @@ def test_the_chart_passes_helm_lint_and_carries_the_projects_version():
         ("webhook.failurePolicy=Maybe", "failurePolicy"),
         ("webhook.timeoutSeconds=31", "timeoutSeconds"),
         ("replica=3", "replica"),
+        ("mode=dry", "mode"),
         ("certificate.injectCaFrom=a/b", "needs certificate.existingSecret"),
     ],
 )
@@ -112,21 +115,60 @@ def test_monitoring_objects_come_only_when_asked_for():
     assert found["ServiceMonitor"]["metadata"]["labels"]["team"] == "a"
 
 
-def test_alerts_and_the_manual_name_only_metrics_that_are_served():
+def test_alerts_the_dashboard_and_the_manual_name_only_metrics_that_are_served():
     table = Table()
     Recorder(table).answered("mutate", Answer(b"", "Job", "patched", ("1",), (("a", "b", "Warn"),)), 0.1)
+    Recorder(table).count("shadow", "Job", "deny")
     Recorder(table).snapshot_age(0)
     Recorder(table).certificate_expiry(1)
     served, alerts, manual = (
         set(re.findall(r"toporoute_\w+", text))
         for text in (
-            generate_latest(Totals([table])).decode(),
-            (CHART / "alerts.yaml").read_text(),
+            generate_latest(Totals([table], lambda: Gauges(0, 0, {("2x4", "idle"): 8}))).decode(),
+            (CHART / "alerts.yaml").read_text() + (CHART / "dashboard.json").read_text(),
             (ROOT / "docs/operations.md").read_text(),
         )
     )
     assert alerts and alerts <= served
     assert manual == {name for name in served if not name.endswith(("_bucket", "_count", "_sum"))}
+
+
+def test_the_dashboard_ships_whole_and_prometheus_takes_its_queries(tmp_path):
+    shipped = objects("--set=monitoring.dashboard=true")["ConfigMap"]
+    dashboard = json.loads(shipped["data"]["toporoute.json"])
+    assert (shipped["metadata"]["labels"]["grafana_dashboard"], "ConfigMap" in objects()) == ("1", False)
+    queries = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
+    rules = [{"record": f"q{n}", "expr": each.replace("$__rate_interval", "5m")} for n, each in enumerate(queries)]
+    (tmp_path / "rules.yaml").write_text(yaml.dump({"groups": [{"name": "dashboard", "rules": rules}]}))
+    assert len(rules) >= 10
+    run(program("promtool"), "check", "rules", tmp_path / "rules.yaml", CHART / "alerts.yaml")
+
+
+def test_the_alert_fires_for_a_gang_that_stays_beside_room_and_not_for_a_moment_of_it(tmp_path):
+    (rule,) = (
+        each
+        for each in yaml.safe_load((CHART / "alerts.yaml").read_text())["groups"][0]["rules"]
+        if "Room" in each["alert"]
+    )
+    fired = [{"exp_labels": rule["labels"], "exp_annotations": rule["annotations"]}]
+    case = {
+        "interval": "1m",
+        "input_series": [{"series": "toporoute_gangs_waiting_beside_room", "values": "0 1 1 0 1 1 1 1 1 1 1"}],
+        "alert_rule_test": [
+            {"eval_time": at, "alertname": rule["alert"], "exp_alerts": alerts}
+            for at, alerts in (("6m", []), ("10m", fired))
+        ],
+    }
+    (tmp_path / "test.yaml").write_text(yaml.dump({"rule_files": [str(CHART / "alerts.yaml")], "tests": [case]}))
+    run(program("promtool"), "test", "rules", tmp_path / "test.yaml")
+
+
+def test_in_shadow_mode_no_hook_can_block_and_no_workload_can_be_written_to():
+    found = objects("--set=mode=shadow,webhook.failurePolicy=Fail")
+    assert {hook["failurePolicy"] for hook in hooks(found)} == {"Ignore"}
+    assert "--shadow" in container(found)["args"]
+    written = {resource for verb, resource in rights(found) if verb not in ("get", "list", "watch")}
+    assert written == {"secrets", "mutatingwebhookconfigurations", "validatingwebhookconfigurations"}
 
 
 def test_the_workflows_pass_actionlint():

@@ -11,7 +11,8 @@ import yaml
 
 from sandbox.nodes import tpu_pool
 from sandbox.programs import program
-from tests.offline import admit
+from sandbox.workloads import job, pod, pod_spec
+from tests.offline import admit, cluster_of
 from webhook.core.policy.spec import read_policy
 from webhook.core.workloads.kinds import kind_of
 
@@ -58,7 +59,16 @@ def test_every_example_workload_and_policy_is_accepted():
     policies = [each for each in documents if each.get("kind") == "RoutingPolicy"]
     assert len(workloads) >= 4
     assert all(admit(each) != each for each in workloads)
-    assert [read_policy(each).problem for each in policies] == ["", ""]
+    assert [read_policy(each).problem for each in policies] == ["", "", ""]
+
+
+def test_the_policy_that_the_guide_shows_and_the_one_that_it_applies_first_change_no_workload():
+    page = [ROOT / "docs/policy.md"]
+    applied = re.search(r"kubectl apply -f (\S+)", "".join(blocks("sh", page)))[1]
+    for text in (blocks("yaml", page)[0], (ROOT / applied).read_text()):
+        policy = read_policy(yaml.safe_load(text))
+        for workload in (job("j", pod_spec("2x4"), 2), job("j", pod_spec("16x16"), 64), pod("p", pod_spec(chips=0))):
+            assert admit(workload, cluster_of(tpu_pool("b", "4x4")), policy) == workload
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -23,7 +23,7 @@ def run(*command, cwd):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_mutates_and_serves_outside_the_checkout(tmp_path, source):
+def test_an_installed_copy_mutates_simulates_and_serves_outside_the_checkout(tmp_path, source):
     checkout, elsewhere = tmp_path / "checkout", tmp_path / "elsewhere"
     for name in run("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT).splitlines():
         if (ROOT / name).is_file():
@@ -45,6 +45,10 @@ def test_an_installed_copy_mutates_and_serves_outside_the_checkout(tmp_path, sou
 
     command, example = elsewhere / "bin/toporoute", ROOT / "examples/jobset.yaml"
     assert listed(yaml.safe_load(run(command, "mutate", example, cwd=elsewhere))) == ["2x4", "4x4", "4x8"]
+    simulate = [elsewhere / "bin/kubectl-toporoute", "simulate", ROOT / "examples/history.csv", "--pools=2x4=4,4x8=1"]
+    assert "174 jobs on 64 chips" in run(*simulate, cwd=elsewhere)
+    no_extra = subprocess.run([*simulate, "--plot=waits.png"], cwd=elsewhere, capture_output=True, text=True)
+    assert (no_extra.returncode, "needs matplotlib" in no_extra.stderr) == (2, True)
     port = free_port()
     with subprocess.Popen(
         [command, "serve", "--host", "127.0.0.1", "--port", str(port), "--cert-dir", "tls"], cwd=elsewhere

@@ -102,8 +102,8 @@ def _keep_context(context: click.Context, _: click.Parameter, name: str | None) 
 
 def _usual_kubeconfig() -> str | None:
     """The one that kubectl would use."""
-    home = os.path.expanduser("~/.kube/config")
-    return os.environ.get("KUBECONFIG") or (home if os.path.isfile(home) else None)
+    paths = os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config")
+    return paths if any(map(os.path.isfile, paths.split(os.pathsep))) else None
 
 
 def _store_from_file(path: str, warden: bool) -> Store:

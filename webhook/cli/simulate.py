@@ -184,8 +184,14 @@ def _left_out(report: Report, plain: Figures, routed: Figures) -> Iterator[str]:
     neither, borrowers = ({each.name for each in figures.unplaceable} for figures in (plain, routed))
     for what, left in (
         ("cannot run on these pools", [each for each in routed.unplaceable if each.name in neither]),
-        ("can run only with the selector", [each for each in routed.unplaceable if each.name not in neither]),
-        ("can run only with toporoute", [each for each in plain.unplaceable if each.name not in borrowers]),
+        (
+            "can run only with the selector, and so count only in its column",
+            [each for each in routed.unplaceable if each.name not in neither],
+        ),
+        (
+            "can run only with toporoute, and so count only in its column",
+            [each for each in plain.unplaceable if each.name not in borrowers],
+        ),
         ("in the file cannot be replayed", report.skipped),
     ):
         if left:

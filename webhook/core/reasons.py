@@ -106,7 +106,7 @@ class Why(Enum):
     AVOIDED = "it did not start there a moment ago"
     KEPT = "its room is kept for {waiter}, which is ahead in line"
     KEPT_FROM_BORROWERS = "its room is kept for {waiter}, which waits for a pool of its own shape"
-    SPARE = "its last idle slice is left to jobs of that shape for a few minutes; name it in the list to take it now"
+    SPARE = "its last idle slice is left to jobs of that shape for a while; name it in the list to take it at once"
     NO_LABEL = "its nodes lack the label {key:brief}"
     HOSTS_FREE = "{free} of {pods} hosts free in {place}"
     PODS_FIT = "{free} of {pods} pods fit in {place}"

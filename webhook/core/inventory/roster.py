@@ -61,12 +61,12 @@ class Roster:
         self.line: dict[bytes, list[Turn]] = {}
         self.short: dict[str, Gang] = {}  # Those with some pods bound, and others that wait or only asked.
         self.thinned: dict[str, Gang] = {}  # Those that run on after losing pods.
+        self.empty: dict[str, Gang] = {}  # Those whose pods have all gone, a moment ago.
         self.by_lineage: dict[str, dict[str, Gang]] = {}
         self._members: dict[str, Member] = {}
         self._versions: dict[str, str] = {}
         self._jobs: dict[str, Job] = {}
         self._jobs_of: dict[str, dict[int, Job]] = {}
-        self._empty: dict[str, Gang] = {}
 
     def member(self, key: str) -> Member | None:
         return self._members.get(key)
@@ -125,7 +125,7 @@ class Roster:
         return before != job
 
     def forget(self, now: float) -> None:
-        for gang in [each for each in self._empty.values() if now - each.touched > _REMEMBERED_SECONDS]:
+        for gang in [each for each in self.empty.values() if now - each.touched > _REMEMBERED_SECONDS]:
             self._drop(gang)
         for gang in [each for each in self.thinned.values() if now - each.touched > _LOSS_SECONDS]:
             gang.lost = []
@@ -171,7 +171,7 @@ class Roster:
                 del self.line[kind]
         gang.queued = None
         self.short.pop(gang.id, None)
-        self._empty.pop(gang.id, None)
+        self.empty.pop(gang.id, None)
         self.thinned.pop(gang.id, None)
         if gang.bound and gang.lost:
             self.thinned[gang.id] = gang
@@ -181,13 +181,13 @@ class Roster:
             gang.queued = gang.kind, turn_of(gang)
             bisect.insort(self.line.setdefault(gang.queued[0], []), gang.queued[1])
         elif not gang.members:
-            self._empty[gang.id] = gang
+            self.empty[gang.id] = gang
             if gang.is_single:
                 self._drop(gang)
 
     def _drop(self, gang: Gang) -> None:
         lineage = gang.first.who.lineage
-        del self.gangs[gang.id], self._empty[gang.id], self.by_lineage[lineage][gang.id]
+        del self.gangs[gang.id], self.empty[gang.id], self.by_lineage[lineage][gang.id]
         if not self.by_lineage[lineage]:
             del self.by_lineage[lineage]
 

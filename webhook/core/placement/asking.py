@@ -25,6 +25,7 @@ from webhook.core.workloads.wish import Choices
 # Room often frees within moments, and a pod that still has its gate starts a second sooner.
 ASK_AFTER_SECONDS = 5.0
 TURN_SECONDS = 600.0
+_REMAKE_SECONDS = 12.0
 # Node names, over all of a gang's pods, and in any one.
 _MAX_STEERING = 100_000
 _MAX_NAMES = 2_000
@@ -33,6 +34,13 @@ _MAX_NAMES = 2_000
 def current_turn(gang: Gang, note: Note | None, now: float) -> int:
     turn, patience = max(gang.turn, note.turn if note else 0), gang.first.wish.patience
     return max(turn, min(int(max(0, now - gang.since) // patience), turns_in(gang) - 1)) if patience else turn
+
+
+def between_pods(inventory: Inventory, now: float) -> list[Gang]:
+    """Gangs whose pods are being made again for their next turn. They keep their room meanwhile."""
+    notes, empty = inventory.bookings.notes, inventory.roster.empty
+    gangs = (empty[key] for key in sorted(notes.keys() & empty.keys()))
+    return [gang for gang in gangs if notes[gang.id].turn > gang.turn and now - gang.touched < _REMAKE_SECONDS]
 
 
 def turns_in(gang: Gang) -> int:

@@ -17,7 +17,7 @@ from webhook.core.inventory.ledger import Booking
 from webhook.core.inventory.roster import Gang, Turn, turn_of
 from webhook.core.inventory.snapshot import Inventory, Snapshot
 from webhook.core.inventory.trial import Trial
-from webhook.core.placement import life, reclaiming
+from webhook.core.placement import asking, life, reclaiming
 from webhook.core.placement.assign import Booked, Waiting, assign
 from webhook.core.placement.eviction import by_eviction
 from webhook.core.placement.explaining import explained
@@ -100,9 +100,9 @@ class Line:
             want = self._want(gang, may_resize or gang is not self._newcomer)
             peculiar = self._peculiarity(gang, want)
             key, fared = (peculiar, gang.kind), False
-            if self._is_outsider(gang):
+            if self._is_outsider(gang) or not (gang.members or gang is self._newcomer):
                 self._keep(gang, want, self._wanted(gang, want, self._keeps))
-                if not self._newcomer and gang.first.wish.name in inventory.occupants.yielding:
+                if gang.members and not self._newcomer and gang.first.wish.name in inventory.occupants.yielding:
                     alike = [gang, *islice(rest, _MAX_OUTSIDERS)]
                     self.owed.append((gang, reclaiming.for_outsiders(alike, self._trial, self._snapshot, self._now)))
             elif key not in failed or gang is self._newcomer:
@@ -143,6 +143,7 @@ class Line:
     def _queues(self) -> Iterator[Iterator[Gang]]:
         roster, newcomer = self._inventory.roster, self._newcomer
         apart = {gang.id: gang for gang in self._with_room_of_their_own() if self._is_in_line(gang)}
+        apart |= {gang.id: gang for gang in asking.between_pods(self._inventory, self._now)}
         apart |= {newcomer.id: newcomer} if newcomer else {}
         for queue in roster.line.values():
             gangs = (roster.gangs[each] for _, _, each in queue if each not in apart)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from webhook.core.inventory.room import Domain, Host, Rank
 
-_SPARE_SECONDS = 600.0
+_SPARE_SECONDS = 1800.0
 LONG_QUEUE = 4  # Of gangs that want the same. Past this, one more at its end changes nothing for anybody.
 
 
@@ -40,7 +40,7 @@ def may_borrow(own_shape_waits: bool) -> bool:
 def spares_until(since: float, alike: int) -> float:
     """Until when `*` leaves a shape's last idle slice to the jobs of that shape, if one of them is running.
 
-    One small job spoils a whole slice for a large one, and its own pool often frees within minutes. Once several like
+    One small job spoils a whole slice for a large one, and its own pool may soon free. Once several like
     it are waiting they fill the slice, and lending it pays.
     """
     return since + _SPARE_SECONDS if alike < LONG_QUEUE else 0.0

@@ -137,7 +137,7 @@ class Steps:
             else:
                 astray.append(member)
         self._send_or_remake(gang, sends, astray)
-        if astray and gang.is_single:
+        if astray:
             self._note_turn(gang, turn)
 
     def ask_next(self, gang: Gang, turn: int) -> None:

@@ -1,5 +1,7 @@
 """What the webhook makes of each kind of job in a history: it is written as a JobSet, and evaluated."""
 
+import re
+
 import jsonpatch
 from msgspec import Struct
 
@@ -33,7 +35,7 @@ def admit(parts: tuple[Slices, ...], terms: Terms, snapshot: Snapshot) -> Wish |
     jobset: Json = {"metadata": {"name": "job"}, "spec": {"replicatedJobs": templates}}
     decision = evaluate(read_workload(JOBSET, jobset, namespace="history", user=""), terms.policy, snapshot)
     if decision.faults:
-        return f"it is denied: {decision.faults[0].removeprefix('template part-0: ')}"
+        return "it is denied: " + re.sub(r"template part-\d+", "it", decision.faults[0]).removeprefix("it: ")
     text = get(jsonpatch.apply_patch(jobset, decision.patch)["spec"]["replicatedJobs"][0], _WISH)
     return read_wish(text) if text else _unrouted(parts[0])
 
