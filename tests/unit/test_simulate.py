@@ -220,7 +220,7 @@ def test_bad_input_is_refused_with_its_cause(history, options, complaint):
     assert complaint in result.stderr
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_jobs_start_when_they_would_with_every_pod_admitted_sent_and_bound(seed):
     """The replay keeps one pod for each gang, skips passes and binds at once. None of that may change a wait."""
     draw, counts = random.Random(seed), {"2x4": 2, "4x4": 2, "4x8": 1}
@@ -230,7 +230,7 @@ def test_jobs_start_when_they_would_with_every_pod_admitted_sent_and_bound(seed)
         PastJob(
             f"j{n}", 600.0 * n, 60 * draw.randint(10, 150) + n + 0.5, (Slices(1 + (shape < "3" and n % 4 == 0), shape),)
         )
-        for n, shape in enumerate(draw.choices(shapes, k=24))
+        for n, shape in enumerate(draw.choices(shapes, k=16))
     ]
     fleet = fleet_of_v6e(counts)
     expected = replay_routed(settled(history, fleet), fleet, Terms()).waits

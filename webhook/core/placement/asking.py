@@ -39,8 +39,9 @@ def current_turn(gang: Gang, note: Note | None, now: float) -> int:
 def between_pods(inventory: Inventory, now: float) -> list[Gang]:
     """Gangs whose pods are being made again for their next turn. They keep their room meanwhile."""
     notes, empty = inventory.bookings.notes, inventory.roster.empty
-    gangs = (empty[key] for key in sorted(notes.keys() & empty.keys()))
-    return [gang for gang in gangs if notes[gang.id].turn > gang.turn and now - gang.touched < _REMAKE_SECONDS]
+    noted = (empty[key] for key in sorted(notes.keys() & empty.keys()) if key not in inventory.bookings.held)
+    unplaced = (gang for gang in noted if not (gang.lost or gang.first.seat.booking))
+    return [gang for gang in unplaced if notes[gang.id].turn > gang.turn and now - gang.touched < _REMAKE_SECONDS]
 
 
 def turns_in(gang: Gang) -> int:
