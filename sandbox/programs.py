@@ -32,7 +32,7 @@ CONDA_PROGRAMS = {
     "kubectl": ("kubernetes-client", "1.34.3"),
     "helm": ("kubernetes-helm", "4.2.0"),
     "opa": ("opa", "1.17.0"),
-    "promtool": ("prometheus", "2.34.0"),
+    "prometheus": ("prometheus", "2.34.0"),
     "actionlint": ("actionlint", "1.7.12"),
     "scontrol": ("slurm", "22.05.9"),
     "slurmctld": ("slurm", "22.05.9"),

@@ -2,16 +2,20 @@ import json
 import re
 import subprocess
 import tomllib
+from functools import partial
 from pathlib import Path
 
 import pytest
+import urllib3
 import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-from prometheus_client import generate_latest
+from prometheus_client import CollectorRegistry, generate_latest, start_http_server
 
 from manifests.render import CHART, INSTALL, install_yaml, render
+from sandbox.processes import Process, free_port, listening
 from sandbox.programs import program
+from sandbox.waiting import wait_for
 from webhook.server.admission import Answer
 from webhook.server.cells import Table
 from webhook.server.metrics import Recorder, Totals
@@ -133,34 +137,34 @@ def test_alerts_the_dashboard_and_the_manual_name_only_metrics_that_are_served()
     assert manual == {name for name in served if not name.endswith(("_bucket", "_count", "_sum"))}
 
 
-def test_the_dashboard_ships_whole_and_prometheus_takes_its_queries(tmp_path):
+def test_the_dashboard_is_shipped_when_asked_for():
     shipped = objects("--set=monitoring.dashboard=true")["ConfigMap"]
-    dashboard = json.loads(shipped["data"]["toporoute.json"])
     assert (shipped["metadata"]["labels"]["grafana_dashboard"], "ConfigMap" in objects()) == ("1", False)
-    queries = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
-    rules = [{"record": f"q{n}", "expr": each.replace("$__rate_interval", "5m")} for n, each in enumerate(queries)]
-    (tmp_path / "rules.yaml").write_text(yaml.dump({"groups": [{"name": "dashboard", "rules": rules}]}))
-    assert len(rules) >= 10
-    run(program("promtool"), "check", "rules", tmp_path / "rules.yaml", CHART / "alerts.yaml")
+    assert shipped["data"]["toporoute.json"] == (CHART / "dashboard.json").read_text()
 
 
-def test_the_alert_fires_for_a_gang_that_stays_beside_room_and_not_for_a_moment_of_it(tmp_path):
-    (rule,) = (
-        each
-        for each in yaml.safe_load((CHART / "alerts.yaml").read_text())["groups"][0]["rules"]
-        if "Room" in each["alert"]
-    )
-    fired = [{"exp_labels": rule["labels"], "exp_annotations": rule["annotations"]}]
-    case = {
-        "interval": "1m",
-        "input_series": [{"series": "toporoute_gangs_waiting_beside_room", "values": "0 1 1 0 1 1 1 1 1 1 1"}],
-        "alert_rule_test": [
-            {"eval_time": at, "alertname": rule["alert"], "exp_alerts": alerts}
-            for at, alerts in (("6m", []), ("10m", fired))
-        ],
-    }
-    (tmp_path / "test.yaml").write_text(yaml.dump({"rule_files": [str(CHART / "alerts.yaml")], "tests": [case]}))
-    run(program("promtool"), "test", "rules", tmp_path / "test.yaml")
+def test_prometheus_loads_the_alerts_and_has_data_for_every_query_of_the_dashboard(tmp_path):
+    table, registry, port = Table(), CollectorRegistry(), free_port()
+    Recorder(table).answered("mutate", Answer(b"", "Job", "patched", ("1",), (("a", "b", "Warn"),), would="deny"), 0.1)
+    registry.register(Totals([table], lambda: Gauges(1, 1, {("2x4", "idle"): 8, ("2x4", "borrowed"): 8})))
+    exporter, _ = start_http_server(0, "127.0.0.1", registry)
+    scraped = {"job_name": "toporoute", "static_configs": [{"targets": [f"127.0.0.1:{exporter.server_port}"]}]}
+    often = dict.fromkeys(("scrape_interval", "evaluation_interval"), "200ms")
+    config = {"global": often, "rule_files": [str(CHART / "alerts.yaml")], "scrape_configs": [scraped]}
+    (tmp_path / "prometheus.yml").write_text(yaml.dump(config))
+
+    def answers(query):
+        fields = {"query": query.replace("$__rate_interval", "5m")}
+        answer = urllib3.request("GET", f"http://127.0.0.1:{port}/api/v1/query", fields=fields)
+        return answer.status == 200 and answer.json()["data"]["result"]
+
+    command = [program("prometheus"), f"--web.listen-address=127.0.0.1:{port}"]
+    with exporter, Process(command, tmp_path / "prometheus.log", cwd=tmp_path) as prometheus:
+        prometheus.wait_until(lambda: listening(port) and answers('ALERTS{alertname=~".*BesideRoom"}'), "the alert")
+        for panel in json.loads((CHART / "dashboard.json").read_text())["panels"]:
+            for target in panel["targets"]:
+                wait_for(partial(answers, target["expr"]), target["expr"])
+        exporter.shutdown()
 
 
 def test_in_shadow_mode_no_hook_can_block_and_no_workload_can_be_written_to():

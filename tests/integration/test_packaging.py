@@ -46,7 +46,7 @@ def test_an_installed_copy_mutates_simulates_and_serves_outside_the_checkout(tmp
     command, example = elsewhere / "bin/toporoute", ROOT / "examples/jobset.yaml"
     assert listed(yaml.safe_load(run(command, "mutate", example, cwd=elsewhere))) == ["2x4", "4x4", "4x8"]
     simulate = [elsewhere / "bin/kubectl-toporoute", "simulate", ROOT / "examples/history.csv", "--pools=2x4=4,4x8=1"]
-    assert "174 jobs on 64 chips" in run(*simulate, cwd=elsewhere)
+    assert "174 jobs in 13 days, on 64 chips" in run(*simulate, cwd=elsewhere)
     no_extra = subprocess.run([*simulate, "--plot=waits.png"], cwd=elsewhere, capture_output=True, text=True)
     assert (no_extra.returncode, "needs matplotlib" in no_extra.stderr) == (2, True)
     port = free_port()

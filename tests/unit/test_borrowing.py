@@ -183,6 +183,80 @@ def test_a_reclaimed_borrower_is_not_sent_back_to_the_hosts_that_it_is_leaving()
     assert successor["spec"]["schedulingGates"] == [{"name": names.GATE}]
 
 
+def test_a_group_is_stopped_only_if_all_of_it_is_reclaimable():
+    world = World(tpu_pool("a", "2x4") + tpu_pool("b", "4x4"), busy=["b-0"])
+    for name, agrees in (("unwilling", "false"), ("willing", "true")):
+        world.submit(job(name, pod_spec("2x4"), 2, LIST | ask(group="g", group_size="4", reclaimable=agrees)))
+    assert (world.where("unwilling"), world.where("willing")) == (["a"] * 2, ["b"] * 2)
+    world.free("b-0")
+    world.submit(large())
+    assert (world.where("large"), reclaims(world)) == (["-"] * 4, 0)
+
+
+def test_a_job_that_never_starts_does_not_keep_a_healthy_one_from_reclaiming():
+    world = lent("b", small=YIELDING)
+    world.refuses = lambda pod, node: pod["metadata"]["name"].startswith("large")
+    world.submit(large())
+    world.wait(200)
+    world.submit(large("healthy"))
+    assert world.where("healthy") == ["b"] * 4
+
+
+def test_nor_does_an_unrouted_pod_that_has_long_been_stuck():
+    world = lent("b")
+    world.refuses = lambda pod, node: pod["metadata"]["name"].startswith("stuck")
+    unrouted(world, "stuck")
+    world.now += 86400
+    for name in "xy":
+        world.submit(slices(name, annotations=YIELDING))
+    unrouted(world)
+    world.wait(5)
+    assert world.where("plain") == ["b"] * 4
+
+
+def test_nobody_is_stopped_in_a_pool_that_strangers_would_still_hold():
+    world = World(tpu_pool("b", "4x4"), busy=["b-0", "b-1"])
+    world.submit(slices("small", annotations=YIELDING))
+    unrouted(world)
+    world.wait(5)
+    assert reclaims(world) == 0
+
+
+def test_nobody_is_stopped_for_a_job_whose_other_pods_are_not_created():
+    world = lent("b", small=YIELDING)
+    world.submit(large(), run=False)
+    world.wanted["large"].popitem()
+    world.wait(20)
+    assert (world.where("small"), reclaims(world)) == (["b"] * 2, 0)
+
+
+def of_two_shapes(name, *parts):
+    made = slices(name, annotations=ANY)
+    made["spec"]["replicatedJobs"] = [
+        slices(name, count, shape)["spec"]["replicatedJobs"][0] | {"name": f"of-{shape}"} for count, shape in parts
+    ]
+    return made
+
+
+@pytest.mark.parametrize("small_pools", [[], ["a"]])
+def test_a_gang_may_borrow_a_shape_that_it_also_waits_for(small_pools):
+    small = [node for name in small_pools for node in tpu_pool(name, "2x4")]
+    world = World(small + tpu_pool("b", "4x4") + tpu_pool("c", "4x4"), busy=["a-0"] * len(small_pools))
+    world.submit(of_two_shapes("mixed", (1, "4x4"), (1, "2x4")))
+    assert world.where("mixed") == [*"bbbbcc"]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_two_gangs_that_would_each_borrow_the_others_shape_both_run(order):
+    world = World(tpu_pool("one", "2x2") + tpu_pool("a", "2x4") + tpu_pool("b", "4x4"), busy=["a-0", "b-0"])
+    for each in (of_two_shapes("mixed", (1, "4x4"), (2, "2x2")), slices("pair", 2, annotations=ANY))[::order]:
+        world.submit(each)
+    world.free("a-0", "b-0")
+    assert "-" not in world.where("mixed")
+    world.delete("mixed")
+    assert "-" not in world.where("pair")
+
+
 def test_a_waiter_keeps_its_room_while_its_pods_are_made_again_to_ask_for_another_choice():
     world = lent("b", first=LIST)
     world.submit(slices("large", shape="4x4", annotations=ask(topology="4x4|4x8")))
@@ -222,6 +296,7 @@ def test_a_star_leaves_the_last_idle_slice_for_half_an_hour():
 @pytest.mark.parametrize("annotations", [LIST, ask(topology="4x4|*"), ANY | ask(reclaimable="true")])
 def test_the_last_idle_slice_is_lent_at_once_to_a_job_that_names_it_or_would_give_it_back(annotations):
     world = with_a_spare()
+    world.submit(slices("older", annotations=ANY))
     world.submit(slices("small", annotations=annotations))
     assert world.where("small") == ["c"] * 2
 

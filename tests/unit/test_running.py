@@ -281,3 +281,19 @@ def test_with_a_stale_view_a_pod_waits_at_the_gate_but_names_its_bookings_choice
     spec = admit(second, replace(world.store.snapshot(), unsure="stale"))["spec"]
     assert (spec["schedulingGates"], spec["nodeSelector"][names.TOPOLOGY]) == ([{"name": names.GATE}], "4x4")
     assert names.NODE_POOL not in spec["nodeSelector"]
+
+
+@pytest.mark.parametrize(("gangs", "seconds"), [(["old"], 14), (["old", "young"], 4)])
+def test_gangs_that_new_nodes_take_only_in_part_soon_let_go_of_them(gangs, seconds):
+    world = World(h100s(2), busy=["h-0", "h-1"])
+    for name in gangs:
+        world.submit(job(name, gpu(), 2, ask(domain="subblock")))
+    world.wait(7)
+    for node, name in zip(gpu_pool("new", 2, accelerator="h100"), gangs, strict=False):
+        world.nodes[node["metadata"]["name"]] = node
+        feed(world.store, node, now=world.now)
+        taken = world.of(name)[0]
+        taken["spec"]["nodeName"] = node["metadata"]["name"]
+        world.put(taken)
+    world.wait(seconds)
+    assert [world.where(name) for name in gangs] == ([["-", "-"]] if len(gangs) == 1 else [["new", "new"], ["-", "-"]])

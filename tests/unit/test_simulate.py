@@ -124,6 +124,7 @@ def dated(pattern):
         saved(lineterminator="\r", above=",,,\r"),
         saved(";", above="sep=;\r\n", duration=lambda n: f"{n},0"),
         saved(";", duration=lambda n: f"{n:,.2f}".translate(str.maketrans(",.", ".,"))),
+        saved(";", duration=lambda n: f"{n:,}".replace(",", "."), submit=dated("%y-%m-%d %H:%M")),
         saved(submit="{:,}".format, duration="{:,}".format),
         saved(duration="{:.2E}".format),
         saved(duration=lambda n: str(timedelta(seconds=n)), submit=dated("%Y-%m-%d %H:%M:%S")),
@@ -166,6 +167,24 @@ def test_finished_jobs_and_jobsets_give_what_the_same_table_does():
     assert [each["name"] for each in found["skipped"]] == ["running", "ns/gpus"]
 
 
+def test_pods_that_need_not_start_together_are_jobs_of_their_own():
+    loose = finished(job("loose", pod_spec("2x2"), 8), 0, 0, 60)
+    loose["spec"]["completionMode"] = "NonIndexed"
+    timed_out = finished(job("late", pod_spec("2x2"), 1), 0, 0, 86400)
+    timed_out["status"]["conditions"][0] |= {"type": "Failed", "reason": "DeadlineExceeded"}
+    found = report([loose, timed_out], "--pools", "2x2=4")
+    assert (found["strategies"]["selector"]["mean_wait_s"], found["jobs"], len(found["skipped"])) == (30, 8, 1)
+
+
+def test_patience_ends_whatever_fraction_of_a_second_it_began_at():
+    fleet, patient = (
+        fleet_of_v6e({"2x2": 1, "2x4": 1}),
+        (Slices(shape="2x2", asks=(("toporoute.dev/patience", "5m"),)),),
+    )
+    jobs = settled([PastJob("a", 0, 5000, patient), PastJob("b", 212.3, 100, patient)], fleet)
+    assert replay_routed(jobs, fleet, Terms()).waits == {0: 0, 1: pytest.approx(300)}
+
+
 def test_the_jobs_of_a_jobset_that_is_not_in_the_file_are_one_job():
     children = [finished(job_from(slices("a", 2, annotations=None), index), 0, 0, 60) for index in range(2)]
     (left_out,) = report(children)["strategies"]["selector"]["unplaceable"]
@@ -200,6 +219,8 @@ def test_it_draws_a_picture_and_shows_progress_apart_from_the_result(tmp_path, s
         (THREE.replace("7200", "nan"), POOLS, "line 2: duration is 'nan'"),
         (THREE.replace("600", "2026-03-01"), POOLS, "line 3: submit is '2026-03-01'"),
         (THREE.replace("4x4", "big\x1b"), POOLS, "line 4: topology is 'big\\x1b'"),
+        (THREE.replace("b,", '"b,'), POOLS, "a quote that is not closed"),
+        (THREE.replace("7200", "7200.25").replace("1500", '"1,5"'), POOLS, "line 4: duration is '1,5'"),
         (THREE + "d,1,1\n", POOLS, "line 5: topology is ''"),
         (THREE + "d,1,000,5,2x4\n", POOLS, "line 5: it has more cells"),
         ("submit,duration,chips\n1,1,2.5\n", POOLS, "chips is '2.5'"),
@@ -228,7 +249,7 @@ def test_jobs_start_when_they_would_with_every_pod_admitted_sent_and_bound(seed)
     # Arrivals fall on the minute and run times are odd, so that no two things happen at once.
     history = [
         PastJob(
-            f"j{n}", 600.0 * n, 60 * draw.randint(10, 150) + n + 0.5, (Slices(1 + (shape < "3" and n % 4 == 0), shape),)
+            f"j{n}", 600.0 * n, 60 * draw.randint(40, 180) + n + 0.5, (Slices(1 + (shape < "3" and n % 4 == 0), shape),)
         )
         for n, shape in enumerate(draw.choices(shapes, k=16))
     ]

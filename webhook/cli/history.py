@@ -66,7 +66,7 @@ def _of_table(source: str, text: str) -> list[PastJob]:
     try:
         table = Table(text)
     except csv.Error as error:
-        raise UnusableInput(f"{source}: {error}; save it as CSV") from error
+        raise UnusableInput(f"{source}: {error}; look for a quote that is not closed, or save it as CSV") from error
     columns = set(table.columns)
     if not ({"submit", "duration"} <= columns and columns & {"topology", "chips"}):
         raise UnusableInput(f"{source}: {_COLUMNS}, but its first row is {quoted(','.join(table.columns))}")

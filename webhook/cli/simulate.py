@@ -146,7 +146,8 @@ def _counts(text: str) -> dict[str, int]:
 
 def _lines(report: Report) -> Iterator[str]:
     plain, routed = report.strategies["selector"], report.strategies["toporoute"]
-    yield f"{counted(report.jobs, 'job')} on {report.chips:,} chips ({_pools_text(report.pools)})"
+    span = f"{report.span_s / 86400:,.0f} days" if report.span_s > 3 * 86400 else span_text(report.span_s)
+    yield f"{counted(report.jobs, 'job')} in {span}, on {report.chips:,} chips ({_pools_text(report.pools)})"
     yield ""
     rows = [("MEAN WAIT", "JOBS", "SELECTOR", "TOPOROUTE", "RATIO")]
     for shape in sorted({*plain.by_shape, *routed.by_shape}, key=hardware.by_size):

@@ -8,7 +8,11 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 
 _SEPARATORS = ",;\t"
-_GROUPED_BY_COMMAS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
+# By its decimal mark: a number as it may be written, with the other mark only between groups of three digits.
+_WRITTEN = {
+    mark: re.compile(rf"[-+]?(?:[1-9]\d{{0,2}}(?:[{other}\s']\d{{3}})+|\d*)(?:[{mark}]\d*)?(?:[eE][-+]?\d+)?")
+    for mark, other in (".,", ",.")
+}
 _NUMBER = re.compile(r"[-+]?[\d.,\s']+([eE][-+]?\d+)?")
 _LOCAL_DATE = re.compile(
     r"(\d{1,4})[/.-](\d{1,2})[/.-](\d{1,4}),?(?:\s+(\d{1,2}):(\d\d)(?::(\d\d))?\s*([ap]m)?)?", re.IGNORECASE
@@ -30,7 +34,7 @@ class Table:
             skipped += 1
         self.separator = max(_SEPARATORS, key=header.count)
         self.columns = [cell.strip().lower() for cell in next(csv.reader([header], delimiter=self.separator), [])]
-        reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
+        reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=True)
         rows = ((skipped + 1 + reader.line_num, [cell.strip() for cell in row]) for row in reader)
         self.rows = [(line, row) for line, row in rows if any(row)]
 
@@ -42,19 +46,13 @@ class Table:
 def number_reader(cells: Iterable[str], separator: str) -> Reader:
     """One cell may not tell a decimal comma from a thousands comma, but a table is written one way throughout."""
     marked = [cell for cell in cells if not cell.isdecimal() and _NUMBER.fullmatch(cell)]
-    commas = [cell for cell in marked if "," in cell]
-    by_comma = (
-        any(cell.count(".") > 1 for cell in marked)
-        or not all(map(_GROUPED_BY_COMMAS.fullmatch, commas))
-        or (separator == ";" and any(commas) and not any(cell.count(",") > 1 or "." in cell for cell in commas))
-    )
-    marks = str.maketrans({".": None, ",": "."} if by_comma else {",": None})
+    marks = ",." if separator == ";" else ".,"
+    mark = max(marks, key=lambda each: sum(1 for cell in marked if _WRITTEN[each].fullmatch(cell)))
 
     def read(cell: str) -> float:
-        value = float(cell if cell.isdecimal() else re.sub(r"[\s']", "", cell).translate(marks))
-        if not (abs(value) < 1e15 and _NUMBER.fullmatch(cell)):
+        if not _WRITTEN[mark].fullmatch(cell):
             raise ValueError(cell)
-        return value
+        return float(cell if cell.isdecimal() else re.sub(rf"[^\d{mark}eE+-]", "", cell).replace(",", "."))
 
     return read
 
@@ -71,30 +69,30 @@ def span_reader(number: Reader) -> Reader:
 
 
 def moment_reader(cells: list[str], number: Reader) -> Reader:
-    """Seconds or dates. Where day and month could be either way round, the history is the shorter of the two."""
+    """Seconds or dates. Where a date's parts could be in several orders, the shortest history is the right one."""
     dated = [cell for cell in cells if _LOCAL_DATE.fullmatch(cell)]
     if not any(_LOCAL_DATE.fullmatch(cell) or not _NUMBER.fullmatch(cell) for cell in cells[:1]):
         return number
 
-    def span(day_first: bool) -> tuple[int, float]:
+    def span(order: str) -> tuple[int, float]:
         moments = []
         for cell in dated:
             try:
-                moments.append(timestamp(cell, day_first))
+                moments.append(timestamp(cell, order))
             except ValueError:
                 continue
         return -len(moments), max(moments, default=0.0) - min(moments, default=math.inf)
 
-    day_first = min((False, True), key=span)
-    return lambda cell: timestamp(cell, day_first)
+    order = min(("mdy", "dmy", "ymd"), key=span)
+    return lambda cell: timestamp(cell, order)
 
 
-def timestamp(text: str, day_first: bool = False) -> float:
+def timestamp(text: str, order: str = "ymd") -> float:
     """UTC, unless it says otherwise. Raises ValueError."""
     if match := _LOCAL_DATE.fullmatch(text):
-        first, second, third, hour, minute, seconds = (int(part or 0) for part in match.groups()[:6])
-        day, month = (first, second) if day_first else (second, first)
-        year, month, day = (first, second, third) if len(match[1]) == 4 else (third + 2000 * (third < 100), month, day)
+        *date, hour, minute, seconds = (int(part or 0) for part in match.groups()[:6])
+        year, month, day = (date[("ymd" if len(match[1]) == 4 else order).index(part)] for part in "ymd")
+        year += 2000 * (year < 100)
         hour = hour % 12 + 12 * (match[7].lower() == "pm") if match[7] else hour
         return datetime(year, month, day, hour, minute, seconds, tzinfo=UTC).timestamp()
     moment = datetime.fromisoformat(text.removesuffix(" UTC"))

@@ -122,7 +122,7 @@ def _placed(gang: Gang, served: Served | None, snapshot: Snapshot, now: float) -
         _of(gang),
         state="running" if is_running else "starting",
         since=held.booking.made if held else min(each.seat.booking or each.created for each in gang.members.values()),
-        choice=" and ".join(dict.fromkeys(words.lists_text(option.pins) or "any pool" for option in options)),
+        choice=" and ".join(dict.fromkeys(_choice_text(option) for option in options)),
         rank=max((option.rank for option in options), default=None) or None,
         pools=sorted({room.label(node, names.NODE_POOL) or "" for _, node in nodes} - {""}),
         borrows=any(option.borrows for option in options),
@@ -133,6 +133,8 @@ def _placed(gang: Gang, served: Served | None, snapshot: Snapshot, now: float) -
 def _option_on(gang: Gang, number: int, node: str, room: Room) -> Option:
     """The choice that a node is of, with its place among all the gang's choices; 0 if it is none of them."""
     choices = gang.first.wish.part_of(number).choices
+    if node not in room.hosts:
+        return Option({}, None, 0)
     pins = {key: (room.label(node, key),) for key in choices.lists}
     (option,) = list(alternatives(replace(choices, lists=pins, pairs={})))
     rank = 0
@@ -141,6 +143,10 @@ def _option_on(gang: Gang, number: int, node: str, room: Room) -> Option:
             return replace(option, rank=0)
         rank = rank * len(choices.lists[key]) + choices.lists[key].index(pins[key][0])
     return replace(option, rank=rank + 1)
+
+
+def _choice_text(option: Option) -> str:
+    return (words.lists_text(option.pins) or "any pool") if option.rank else "nodes that are gone or not listed"
 
 
 def _waiting(gang: Gang, own: Served | None, before: Served | None, snapshot: Snapshot, now: float) -> Standing:

@@ -27,6 +27,7 @@ class Gang:
         self.lost: list[Member] = []  # Those that were bound and have gone, since a new one last came.
         self.leader: Member | None = None  # The latest pod that owns the others. It may be gone.
         self.askers = 0  # The members that were let through for the autoscaler.
+        self.unwilling = 0  # The members that are not reclaimable.
         self.jobs = jobs  # By slice.
         self.since = min(first.created, first.seat.since or now, *(job.created for job in jobs.values()))
         self.idle_since = min(first.created, first.seat.since or now)  # Since when it has held no chips.
@@ -153,6 +154,7 @@ class Roster:
         gang.bound += bool(member.node and member.chips)
         gang.ran |= gang.bound > 0
         gang.askers += bool(member.seat.asked)
+        gang.unwilling += not member.wish.reclaimable
         gang.turn = 0 if member.seat.booking else max(gang.turn, member.seat.turn)
         if not member.node:
             gang.unbound[member.name] = member
@@ -162,6 +164,7 @@ class Roster:
         gang.unbound.pop(member.name, None)
         gang.bound -= bool(member.node and member.chips)
         gang.askers -= bool(member.seat.asked)
+        gang.unwilling -= not member.wish.reclaimable
 
     def _file(self, gang: Gang) -> None:
         if gang.queued:

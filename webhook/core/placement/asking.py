@@ -26,6 +26,7 @@ from webhook.core.workloads.wish import Choices
 ASK_AFTER_SECONDS = 5.0
 TURN_SECONDS = 600.0
 _REMAKE_SECONDS = 12.0
+_ROUNDING = 0.001
 # Node names, over all of a gang's pods, and in any one.
 _MAX_STEERING = 100_000
 _MAX_NAMES = 2_000
@@ -33,7 +34,9 @@ _MAX_NAMES = 2_000
 
 def current_turn(gang: Gang, note: Note | None, now: float) -> int:
     turn, patience = max(gang.turn, note.turn if note else 0), gang.first.wish.patience
-    return max(turn, min(int(max(0, now - gang.since) // patience), turns_in(gang) - 1)) if patience else turn
+    return (
+        max(turn, min(int(max(0, now - gang.since + _ROUNDING) // patience), turns_in(gang) - 1)) if patience else turn
+    )
 
 
 def between_pods(inventory: Inventory, now: float) -> list[Gang]:

@@ -113,8 +113,7 @@ class Assignment:
         fit, part = crew[0][0], demand.part
         if kin.choices.resize and option.own and fit.resource == names.TPU and demand.within is None:
             crew = [(fit, crew[0][1], hardware.hosts_in(option.own, fit.load.chips))]
-        named = kin.choices.named
-        spares = self.want.spares and option.borrows and named is not None and option.topology not in named
+        spares = self.want.spares and option.borrows and kin.choices.is_starred(option.topology)
         seek = Seek(
             *(crew, None, part.alone_in, option.borrows, demand.within is not None, self._keeps),
             # With no pool of its own shape, there is nothing else to wait for.

@@ -15,6 +15,7 @@ class Wanted(Struct, frozen=True, eq=False):
     profiles: tuple[Profile, ...]
     own_shape: bool  # They are TPU pools of the gang's own shape.
     least: tuple[int, str]  # It can do nothing with fewer chips than these, in one domain of this label.
+    may_spare: bool  # Only `*` lists them.
     # Where it is not every host of those profiles: the filter, and the chips that a domain of this label must have.
     fit: Fit | None = None
     key: str = ""
@@ -33,10 +34,10 @@ class _Kept:
         self._why = why
         self.profiles: dict[Profile, Reason] = {}
         self.parts: list[tuple[Wanted, Reason]] = []
-        self._added: list[tuple[Wanted, Subject, int]] = []
+        self.added: list[tuple[Wanted, Subject, int]] = []
 
     def add(self, wanted: Wanted, waiter: Subject, queue: int = 0) -> None:
-        self._added.append((wanted, waiter, queue))
+        self.added.append((wanted, waiter, queue))
         reason = Reason(self._why, {"waiter": waiter})
         if wanted.fit:
             self.parts.append((wanted, reason))
@@ -46,10 +47,10 @@ class _Kept:
 
     def remove(self, queue: int) -> bool:
         """Nobody in that queue waits any longer. Returns whether it kept any room."""
-        left = [each for each in self._added if each[2] != queue]
-        if len(left) == len(self._added):
+        left = [each for each in self.added if each[2] != queue]
+        if len(left) == len(self.added):
             return False
-        self.profiles, self.parts, self._added = {}, [], []
+        self.profiles, self.parts, self.added = {}, [], []
         for each in left:
             self.add(*each)
         return True
@@ -67,6 +68,15 @@ class Keeps:
     def from_borrowers_only(self) -> "Keeps":
         keeps = Keeps()
         keeps.owned = self.owned
+        return keeps
+
+    def without_owners(self, queue: int | None = None) -> "Keeps":
+        """With the pools that this queue keeps from borrowers open to them, or with None, all."""
+        keeps = Keeps()
+        keeps.ahead = self.ahead
+        for each in self.owned.added if queue is not None else ():
+            if each[2] != queue:
+                keeps.owned.add(*each)
         return keeps
 
     def __bool__(self) -> bool:

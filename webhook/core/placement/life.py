@@ -114,6 +114,11 @@ def is_unsettled(gang: Gang, inventory: Inventory, now: float) -> bool:
     return any(member.seat.booking not in (0, note and note.failed) for member in gang.unbound.values())
 
 
+def comes_in_steps(gang: Gang) -> bool:
+    """Whether some of its pods may be created only once others are bound."""
+    return any(part.late or part.alone_in or part.shares_pool for part in gang.first.wish.parts)
+
+
 def must_gather(gang: Gang) -> bool:
     """Pods that cannot be made again are not let through until all are there."""
     return gang.first.wish.by == NAMED_GROUP or not gang.first.who.owner

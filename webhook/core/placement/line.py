@@ -24,6 +24,7 @@ from webhook.core.placement.explaining import explained
 from webhook.core.placement.keeps import Keeps, Wanted
 from webhook.core.placement.life import State
 from webhook.core.placement.search import CLOSES_POOL, NOTHING_KEPT
+from webhook.core.placement.spare import has_spare
 from webhook.core.placement.standing import want_of
 from webhook.core.placement.wanted import is_hopeless, wanted_by
 from webhook.core.placement.wants import Want, missing_demands, wish_of
@@ -104,9 +105,11 @@ class Line:
                 self._keep(gang, want, self._wanted(gang, want, self._keeps))
                 if gang.members and not self._newcomer and gang.first.wish.name in inventory.occupants.yielding:
                     alike = [gang, *islice(rest, _MAX_OUTSIDERS)]
-                    self.owed.append((gang, reclaiming.for_outsiders(alike, self._trial, self._snapshot, self._now)))
+                    self.owed.append(
+                        (gang, reclaiming.for_outsiders(alike, self._spoken_for, self._snapshot, self._now))
+                    )
             elif key not in failed or gang is self._newcomer:
-                served = self._serve(gang, want, tell)
+                served = self._serve(gang, want, self._keeps_for(gang, want, number), tell)
                 yield served
                 fared = isinstance(served.outcome, Booked)
                 booked += fared
@@ -131,7 +134,7 @@ class Line:
                 continue
             heap.append((turn_of(head), number, head, queue))
             want = self._want(head, may_resize=False)
-            if not want.pod.avoid and any(needs.resource == names.TPU for needs in want.needs):
+            if not want.is_doubted and any(needs.resource == names.TPU for needs in want.needs):
                 for wanted in self._wanted(head, want, NOTHING_KEPT):
                     if wanted.own_shape or (self._is_outsider(head) and head.first.wish.name):
                         self._keeps.owned.add(wanted, head.first.who.subject, number)
@@ -167,15 +170,25 @@ class Line:
     def _is_outsider(self, gang: Gang) -> bool:
         return gang.first.is_lone and gang is not self._newcomer
 
-    def _serve(self, gang: Gang, want: Want, tell: bool) -> Served:
+    def _keeps_for(self, gang: Gang, want: Want, queue: int) -> Keeps:
+        """A gang of several shapes may borrow a shape that it waits for too. It must not wait for itself.
+
+        Nor must it wait for ever for another gang, which may in turn be waiting to borrow from it.
+        """
+        if len(want.demands) < 2 or len({each.choices.own for each in want.demands}) < 2:
+            return self._keeps
+        keeps = self._keeps.without_owners(queue)
+        return keeps if self._wanted(gang, want, keeps) else keeps.without_owners()
+
+    def _serve(self, gang: Gang, want: Want, keeps: Keeps, tell: bool) -> Served:
         vacant = self._vacant(gang)
         # Most of the line has no room in most passes, and finding that out by a search would be most of the work.
         is_quick = not (tell or gang is self._newcomer or self._inventory.occupants.is_below(gang.first.priority))
-        wanted = self._wanted(gang, want, self._keeps) if is_quick else None
-        outcome = self._place(gang, want, self._keeps, vacant, tell, wanted)
+        wanted = self._wanted(gang, want, keeps) if is_quick else None
+        outcome = self._place(gang, want, keeps, vacant, tell, wanted)
         if isinstance(outcome, Waiting):
             self.wake_at = min(self.wake_at, want.changes_at)
-            self._keep(gang, want, self._wanted(gang, want, self._keeps) if wanted is None else wanted)
+            self._keep(gang, want, self._wanted(gang, want, keeps) if wanted is None else wanted)
             return Served(gang, outcome, could_fit=not tell or bool(self._wanted(gang, want, NOTHING_KEPT)))
         if vacant:
             self._inherited.add(vacant.gang)
@@ -252,10 +265,10 @@ class Line:
                 yield member.node, member.wish.needs[member.wish.me].load
 
     def _keep(self, gang: Gang, want: Want, wanted: tuple[Wanted, ...]) -> None:
-        """Keep its room from those behind it."""
-        # A gang that has just failed where it was sent may well fail again, and must not hold others up meanwhile.
-        for each in () if want.pod.avoid else wanted:
-            self._keeps.ahead.add(each, gang.first.who.subject)
+        """Keep its room from those behind it, apart from any that it is leaving alone."""
+        for each in () if want.is_doubted else wanted:
+            if not (want.spares and each.may_spare and any(has_spare(self._trial, kind) for kind in each.profiles)):
+                self._keeps.ahead.add(each, gang.first.who.subject)
 
     def _wanted(self, gang: Gang, want: Want, keeps: Keeps) -> tuple[Wanted, ...]:
         return wanted_by(want, gang.kind, self._inventory, keeps)
@@ -272,7 +285,7 @@ class Line:
         favoured = (
             lineage in self._inventory.occupants.leaving or gang.first.who.owner in self._inventory.bookings.by_heir
         )
-        found = (want.pod.avoid and gang.note_key, repels, favoured and gang.id, str(want.stuck_with or ""))
+        found = (want.is_doubted and gang.note_key, repels, favoured and gang.id, str(want.stuck_with or ""))
         return any(found) and found
 
     def _with_room_of_their_own(self) -> Iterator[Gang]:

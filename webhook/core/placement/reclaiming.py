@@ -20,6 +20,7 @@ from webhook.core.placement.assign import Booked, assign
 from webhook.core.placement.fit import Fit, Pod, fit_of
 from webhook.core.placement.keeps import Keeps
 from webhook.core.placement.wants import Want
+from webhook.core.workloads.kinds import KINDS
 
 _MAX_NODES = 8192
 _TRIES = 2
@@ -27,13 +28,14 @@ _IN_VAIN_SECONDS = 6 * 3600.0  # How long tries that came to nothing are counted
 # A borrower got in while an unrouted pod waited, so that pod may be one that never starts. The borrower runs for this
 # many times the pod's wait before it is stopped.
 _REPRIEVE = 10
+_WORKLOAD_LABELS = tuple(f"{kind.ganging.labels[0]}=" for kind in KINDS if kind.ganging)
 
 
 def for_gang(gang: Gang, want: Want, trial: Trial, keeps: Keeps, snapshot: Snapshot, now: float) -> Booked | None:
     inventory = trial.inventory
     yielding = inventory.occupants.yielding
     shapes = [shape for shape in yielding if any(own_in(each.choices, shape) == shape for each in want.demands)]
-    if not shapes or _tries_in_vain(gang.id, inventory, now) >= _TRIES:
+    if not shapes or is_barred(gang.id, inventory, now):
         return None
     point = trial.point()
     for node in islice((node for shape in shapes for node in yielding[shape]), _MAX_NODES):
@@ -46,26 +48,40 @@ def for_gang(gang: Gang, want: Want, trial: Trial, keeps: Keeps, snapshot: Snaps
     return replace(outcome, reclaims=tuple(sorted(hit))) if isinstance(outcome, Booked) else None
 
 
-def for_outsiders(waiting: list[Gang], trial: Trial, snapshot: Snapshot, now: float) -> set[str]:
-    """For unrouted pods that are alike. Nothing says which make up a job, so pools are freed until all have a host."""
-    first, inventory = waiting[0].first, trial.inventory
+def for_outsiders(waiting: list[Gang], spoken_for: list[str], snapshot: Snapshot, now: float) -> set[str]:
+    """For unrouted pods that are alike. Nothing says which make up a job, so pools are freed until all have a host.
+
+    `spoken_for` are the hosts that others like them are about to take.
+    """
+    first, inventory = waiting[0].first, snapshot.inventory
+    assert inventory
     # Until then, the scheduler may simply not have come to it.
-    left = sum(now - each.since > life.SETTLE_SECONDS for each in waiting)
+    waiting = [each for each in waiting if now - each.since > life.SETTLE_SECONDS]
+    families = {name for each in waiting for name in _families(each.first.who.subject.uid, each.first.labels)}
     fit = fit_of(first.wish.needs[0], Pod(first.who.subject.namespace), Trial(inventory, idle=True))
-    hosts = map(trial.room.hosts.get, islice(inventory.occupants.yielding[first.wish.name], _MAX_NODES))
+    hosts = map(inventory.room.hosts.get, islice(inventory.occupants.yielding[first.wish.name], _MAX_NODES))
     offers = []
     for pool in dict.fromkeys(host.domains[0] for host in hosts if host):
         staying = [pod for node in pool.hosts for pod in inventory.occupants.on(node) if not pod.leaving]
-        borrowers = [pod for pod in staying if pod.borrowed or pod.lineage]
-        if all(_may_stop(pod, snapshot) and _has_had_time(pod, waiting[0], inventory, now) for pod in borrowers):
-            gangs = {pod.gang for pod in borrowers}
+        others = [pod for pod in staying if pod.borrowed or families.isdisjoint(_families(pod.gang, pod.labels))]
+        if all(_may_stop(pod, snapshot) for pod in others):
+            gangs = {pod.gang for pod in others}
             # First one that is being vacated anyway, and then one where the rest of such a job is bound.
-            offers.append((bool(gangs), len(staying) == len(borrowers), len(gangs), pool.value, gangs, pool))
+            offers.append((bool(gangs), len(staying) == len(others), len(gangs), pool.value, gangs, pool))
     found: set[str] = set()
+    seated = 0
     for *_, gangs, pool in sorted(offers, key=lambda offer: offer[:4]):
-        if left > 0 and (seats := _seats_to_be(pool, fit, trial)):
-            found, left = found | gangs, left - seats
+        members = (member for gang in gangs for member in inventory.roster.gangs[gang].members.values())
+        booked = max((member.seat.booking for member in members), default=0.0)
+        owed = sum(now - booked >= _REPRIEVE * (booked - each.since) for each in waiting)
+        if owed > seated and (seats := _seats_to_be(pool, fit, spoken_for, inventory)):
+            found, seated = found | gangs, seated + seats
     return found
+
+
+def is_barred(gang: str, inventory: Inventory, now: float) -> bool:
+    """Whether borrowers have been stopped for it too often in vain."""
+    return bool(inventory.bookings.notes) and _tries_in_vain(gang, inventory, now) >= _TRIES
 
 
 def note_in_vain(gang: str, inventory: Inventory, now: float) -> Change:
@@ -83,22 +99,25 @@ def _key(gang: str) -> str:
 
 
 def _may_stop(pod: Occupant, snapshot: Snapshot) -> bool:
+    """A gang is stopped whole, and a named group may have members that never agreed to that."""
     assert snapshot.inventory
+    if pod.leaving or not pod.yields:
+        return pod.yields
     gang = snapshot.inventory.roster.gangs.get(pod.gang)
-    return pod.yields and (pod.leaving or (gang is not None and life.may_be_deleted(gang, snapshot)))
+    return gang is not None and not gang.unwilling and life.may_be_deleted(gang, snapshot)
 
 
-def _has_had_time(pod: Occupant, outsider: Gang, inventory: Inventory, now: float) -> bool:
-    booked = max((each.seat.booking for each in inventory.roster.gangs[pod.gang].members.values()), default=0.0)
-    return now - booked >= _REPRIEVE * (booked - outsider.since)
+def _families(controller: str, labels: str) -> list[str]:
+    """What an unrouted pod shares with the other pods of its workload."""
+    return [controller, *(line for line in labels.split("\n") if line.startswith(_WORKLOAD_LABELS))]
 
 
-def _seats_to_be(pool: Domain, fit: Fit, trial: Trial) -> int:
+def _seats_to_be(pool: Domain, fit: Fit, spoken_for: list[str], inventory: Inventory) -> int:
     """The hosts that the pods could have once the borrowers are gone. None, if any host is no good for them."""
     if any(fit.refusal(host) or not (host.node.usable and host.node.holds(fit.load)) for host in pool.hosts.values()):
         return 0
     seats = 0
-    for node, host in pool.hosts.items():
-        going = sum(pod.load.chips for pod in trial.inventory.occupants.on(node) if pod.yields or pod.leaving)
-        seats += trial.taken(host).chips <= going
+    for node in pool.hosts:
+        going = sum(pod.load.chips for pod in inventory.occupants.on(node) if pod.yields or pod.leaving)
+        seats += inventory.room.taken(node).chips <= going and node not in spoken_for
     return seats

@@ -38,7 +38,9 @@ def of_booked(gang: Gang | None, held: Held, snapshot: Snapshot, now: float) -> 
         )
     failure = _failure(gang, held, snapshot, now)
     if failure or snapshot.inventory.bookings.in_the_way(held):
-        return Signal.FAILED if failure else Signal.BORROWED, failure
+        # Nobody is stopped for a gang whose other pods a quota may be refusing.
+        has_come = len(gang.members) >= life.size_of(gang) or life.comes_in_steps(gang)
+        return Signal.FAILED if failure else Signal.BORROWED if has_come else None, failure
     if booking.late and not gang.unbound and now - booking.made > _LATE_SECONDS:
         return Signal.DESERTED, None  # Those that come after all are found room then.
     to_send = any(each.gated and (each.slice in held.spots or not each.chips) for each in gang.unbound.values())
@@ -57,8 +59,10 @@ def of_short(gang: Gang, snapshot: Snapshot, now: float) -> Signal | None:
         return None  # A gang that runs whole is never stopped, even if more pods have come.
     note = life.note_of(gang, inventory, now)
     failed = note and note.failed and any(each.seat.booking == note.failed for each in gang.unbound.values())
-    # The autoscaler's nodes come one by one.
-    patience = snapshot.rescue_after if any(each.seat.asked for each in gang.unbound.values()) else life.SETTLE_SECONDS
+    # The autoscaler's nodes come one by one. But gangs that each have some of them would only wait for each other.
+    is_alone = not any(each.askers and each is not gang for each in inventory.roster.short.values())
+    awaits_nodes = is_alone and any(each.seat.asked for each in gang.unbound.values())
+    patience = min(snapshot.rescue_after, _ABSENT_SECONDS) if awaits_nodes else life.SETTLE_SECONDS
     return Signal.NO_ROOM if split or failed or quiet > patience else None
 
 

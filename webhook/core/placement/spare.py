@@ -3,7 +3,7 @@
 from itertools import islice
 
 from webhook.core import names
-from webhook.core.inventory.room import Domain, Host
+from webhook.core.inventory.room import Domain, Host, Profile
 from webhook.core.inventory.trial import Trial
 
 _MAX_POOLS = 64  # Of the full ones, looked through for such a job.
@@ -25,6 +25,15 @@ def is_spare(trial: Trial, host: Host) -> bool:
         return False
     full = (each for (is_idle, free), shelf in shelves if not (is_idle or free) for each in shelf)
     return any(_runs_its_own(trial, each) for each in islice(full, _MAX_POOLS))
+
+
+def has_spare(trial: Trial, profile: Profile) -> bool:
+    level = trial.room.level(names.NODE_POOL)
+    assert level
+    idle = (
+        pool for (is_idle, free), shelf in level.shelves.get(profile, {}).items() if is_idle and free for pool in shelf
+    )
+    return any(is_spare(trial, next(iter(pool.hosts.values()))) for pool in islice(idle, _MAX_POOLS))
 
 
 def _is_idle(trial: Trial, pool: Domain) -> bool:

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from webhook.core.inventory.roster import Gang
 from webhook.core.inventory.snapshot import Snapshot
-from webhook.core.placement import asking, life, rank
+from webhook.core.placement import asking, life, rank, reclaiming
 from webhook.core.placement.fit import Pod
 from webhook.core.placement.wants import Want, whole_demands, wish_of
 from webhook.core.providers.gke import warden
@@ -24,7 +24,7 @@ def want_of(gang: Gang, snapshot: Snapshot, now: float, may_resize: bool) -> Wan
         demands = tuple(replace(each, choices=asking.widened(each.choices, inventory.room)) for each in demands)
     avoid = note.avoid if note and now < note.until else ()
     holds_out = wish.patience and turn + 1 < asking.turns_in(gang)
-    yields = wish.reclaimable and life.may_be_deleted(gang, snapshot)
+    yields = wish.reclaimable and not gang.unwilling and life.may_be_deleted(gang, snapshot)
     # Pods that cannot be made again choose once, and must not be left with a worse choice for it.
     may_spare = movable and not yields and any(part.choices.named is not None for part in wish.parts)
     alike = len(inventory.roster.line[gang.queued[0]]) if gang.queued else 1
@@ -39,6 +39,7 @@ def want_of(gang: Gang, snapshot: Snapshot, now: float, may_resize: bool) -> Wan
         allowed=turn + 1 if holds_out else None,
         spares=now < spares_until,
         yields=yields,
+        is_doubted=bool(avoid) or reclaiming.is_barred(gang.id, inventory, now),
         changes_at=min(
             gang.since + (turn + 1) * wish.patience if holds_out else math.inf,
             spares_until if now < spares_until else math.inf,

@@ -85,7 +85,7 @@ class Steps:
     def give_up(self, gang: Gang | None, held: Held, failure: Reason) -> None:
         booking, now = held.booking, self._now
         self.close(held)
-        if booking.reclaims:
+        if booking.reclaims and all(pod.leaving for pod in self._inventory.bookings.in_the_way(held)):
             self.orders.changes.append(reclaiming.note_in_vain(booking.gang, self._inventory, now))
         absent = failure.why is Why.ABSENT
         if (absent and not booking.whole) or (gang and gang.first.is_lone):

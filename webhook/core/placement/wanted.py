@@ -72,6 +72,7 @@ def _answer(question: _Question) -> tuple[Wanted, ...]:
 
 def _hosts(assignment: Assignment, kin: Kin, option: Option, keeps: Keeps) -> Iterator[Wanted]:
     room = assignment.trial.room
+    may_spare = option.borrows and kin.choices.is_starred(option.topology) and option.own in room.profiles
     for demand in kin.demands:
         *_, seek = assignment.seeks(kin, demand, option)
         level = room.level(seek.key) if seek.key else None
@@ -85,6 +86,6 @@ def _hosts(assignment: Assignment, kin: Kin, option: Option, keeps: Keeps) -> It
             is_tpu = fit.resource == names.TPU
             own_shape = is_tpu and option.topology is not None and option.topology == option.own
             if fit.is_settled_by_profile(room) and (is_tpu or not seek.key):
-                yield Wanted(profiles, own_shape, least)
+                yield Wanted(profiles, own_shape, least, may_spare)
             else:
-                yield Wanted(profiles, own_shape, least, fit, "" if is_tpu else seek.key or "", seek.chips)
+                yield Wanted(profiles, own_shape, least, may_spare, fit, "" if is_tpu else seek.key or "", seek.chips)

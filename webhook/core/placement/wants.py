@@ -43,6 +43,7 @@ class Want(Struct, frozen=True):
     allowed: int | None = None  # Under patience: how many of its choices it may take by now.
     spares: bool = False  # Under `*`: it leaves each shape's last idle slice alone, for now.
     yields: bool = False  # Where it borrows, it may be reclaimed.
+    is_doubted: bool = False  # It has failed where it was sent, and may well again, so no room is kept for it.
     changes_at: float = math.inf  # When time alone will let it take more.
 
 

@@ -212,7 +212,7 @@ def _of_group(offers: list[Offer], document: Json) -> dict[Path, Wish]:
     slices = [replace(part, crew=crew), replace(part, slices=count - 1)][: 1 + (count > 1)]
     if len(needs) == count == 1 and not part.late:
         return {}
-    wish = _on_their_terms([worker], Wish(1, kind.name, tuple(needs), (*slices, *apart)))
+    wish = _on_their_terms([worker, *offers[: len(needs) - 1]], Wish(1, kind.name, tuple(needs), (*slices, *apart)))
     led = {leader.pods.template.path: replace(wish, me=1, first=first)} if leader and len(needs) > 1 else {}
     return {template.path: wish} | led
 

@@ -45,6 +45,10 @@ class Choices(Struct, frozen=True, omit_defaults=True):
     def count(self) -> int:
         return math.prod(map(len, self.lists.values())) + len(self.wider)
 
+    def is_starred(self, topology: str | None) -> bool:
+        """Whether only `*` lists it."""
+        return self.named is not None and topology not in self.named
+
     def narrowed(self, lists: dict[str, Values]) -> "Choices":
         return replace(self, lists=self.lists | lists) if lists else self
 

@@ -43,6 +43,7 @@ class Saving(Struct):
 
 class Report(Struct):
     jobs: int
+    span_s: float  # From the first job's arrival to the last one's.
     chips: int
     pools: dict[str, int]
     strategies: dict[str, Figures]
@@ -53,6 +54,7 @@ class Report(Struct):
 def report_of(jobs: list[PastJob], fleet: Fleet, selector: Run, routed: Run, least: Fleet | None) -> Report:
     return Report(
         jobs=len(jobs),
+        span_s=jobs[-1].submit - jobs[0].submit,
         chips=fleet.chips,
         pools=_pools(fleet),
         strategies={"selector": _figures(jobs, selector, fleet), "toporoute": _figures(jobs, routed, fleet)},

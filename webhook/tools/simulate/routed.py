@@ -54,6 +54,7 @@ def replay_routed(
             cluster.tidy()
             progress(number)
     cluster.run_until(math.inf)
+    cluster.give_up()
     return cluster.run if cluster.waited <= most_waiting else None
 
 
@@ -102,6 +103,13 @@ class _Cluster:
                     self._set_pod(number, None)
             self._dispatch()
 
+    def give_up(self) -> None:
+        """On any job that is still in line when all the rest have ended."""
+        for gang in self._inventory.roster.gangs.values():
+            if gang.unbound:
+                self.run.waits.pop(int(gang.id), None)
+                self.run.unplaceable[int(gang.id)] = "it was still waiting when every other job had ended"
+
     def tidy(self) -> None:
         self._inventory.roster.forget(self._now)
 
@@ -126,7 +134,7 @@ class _Cluster:
             bookings = [change.booking for change in orders.changes if change.booking]
             for booking in bookings:
                 self._start(booking)
-            self._wake_at = orders.wake_at if self._waiting else math.inf
+            self._wake_at = max(orders.wake_at, math.nextafter(self._now, math.inf)) if self._waiting else math.inf
             if not (bookings and (orders.has_more or any(booking.reclaims for booking in bookings))):
                 return
 

@@ -36,9 +36,9 @@ def smallest_fleet(jobs: Sequence[PastJob], fleet: Fleet, terms: Terms, selector
         # A job that only toporoute can run waits too, but is not compared.
         most = today[0] + _ROUNDING if len(compared) == sum(job.parts in held for job in jobs) else math.inf
         run = replay_routed(jobs, smaller, terms, most) if holdable(jobs, smaller, terms) == held else None
-        return run is not None and all(
-            ours <= theirs + _ROUNDING for ours, theirs in zip(totals(run), today, strict=True)
-        )
+        if run is None or not all(number in run.waits for number in compared):
+            return False
+        return all(ours <= theirs + _ROUNDING for ours, theirs in zip(totals(run), today, strict=True))
 
     today = totals(selector)
     needed: Counter[Build] = Counter()

@@ -26,12 +26,13 @@ TimesFields = typed(
         "metadata": {"name": str, "namespace": str, "creationTimestamp": object, "ownerReferences[]": OWNER},
         "status": {
             **dict.fromkeys(("startTime", "completionTime"), object),
-            "conditions[]": dict.fromkeys(("type", "status", "lastTransitionTime"), object),
+            "conditions[]": dict.fromkeys(("type", "status", "reason", "lastTransitionTime"), object),
         },
         "value": object,
     },
 )
 _ENDINGS = ("Complete", "Completed", "Failed")
+_MAX_LOOSE_PODS = 10_000
 _Key = tuple[str, str, str]  # A kind, a namespace and a name.
 Seconds = Callable[[object], float]
 
@@ -58,16 +59,17 @@ def history_of(objects: Iterable[Json], seconds: Seconds) -> tuple[list[PastJob]
     for (kind_name, namespace, name), group in groups.items():
         title = f"{namespace}/{name}" if namespace else name
         try:
-            job = _job(title, group, started, classes, seconds)
+            found = _jobs(title, group, started, classes, seconds)
         except UnreadableError as error:
             raise UnreadableError(f"{kind_name} {shown(title)}: {error}") from error
-        skipped.append(LeftOut(title, job)) if isinstance(job, str) else jobs.append(job)
+        skipped.append(LeftOut(title, found)) if isinstance(found, str) else jobs.extend(found)
     return jobs, skipped
 
 
-def _job(
+def _jobs(
     name: str, group: list[Json], started: dict[_Key, float], classes: dict[str, object], seconds: Seconds
-) -> PastJob | str:
+) -> list[PastJob] | str:
+    """Several if its pods need not start together. Text if it cannot be replayed."""
     children = [each for each in group if kind_of(each) is JOB]
     whole = [each for each in group if kind_of(each) is JOBSET][-1:] or list({_key(c): c for c in children}.values())
     sets = [pods for each in whole for pods in _pod_sets(JOBSET if kind_of(each) is JOBSET else JOB, each)]
@@ -76,6 +78,8 @@ def _job(
         return "it takes no TPUs"
     if not all(ends):
         return "it has not finished"
+    if any(_timed_out(each) and _key(each) not in started for each in children):
+        return "it failed at its deadline, and without its pods nothing says whether it ran"
     submit = min(seconds(get(each, ("metadata", "creationTimestamp"))) for each in whole)
     starts = [started.get(_key(each)) or seconds(_resumed(each) or submit) for each in children or whole]
     counts: Counter[Slices] = Counter()
@@ -85,7 +89,11 @@ def _job(
     priority = spec.get("priority", classes.get(str(spec.get("priorityClassName"))))
     parts = tuple(replace(part, count=count) for part, count in counts.items())
     duration = max(0.0, max(map(seconds, ends)) - min(starts))
-    return PastJob(name, submit, duration, parts, priority if type(priority) is int else 0)
+    job, part = PastJob(name, submit, duration, parts, priority if type(priority) is int else 0), parts[0]
+    is_one_host = part.shape and hardware.hosts_in(part.shape, part.chips_per_host) == 1
+    if is_one_host and len(sets) == 1 and not sets[0].indexed and part.count <= _MAX_LOOSE_PODS:
+        return [replace(job, parts=(replace(part, count=1),))] * part.count
+    return [job]
 
 
 def _key(document: Json) -> _Key:
@@ -101,6 +109,10 @@ def _changed(document: Json, types: tuple[str, ...], status: str) -> object:
 
 def _ended(document: Json) -> object:
     return get(document, ("status", "completionTime")) or _changed(document, _ENDINGS, "True")
+
+
+def _timed_out(document: Json) -> bool:
+    return any(each.get("reason") == "DeadlineExceeded" for each in get(document, ("status", "conditions")) or ())
 
 
 def _resumed(document: Json) -> object:
