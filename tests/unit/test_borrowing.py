@@ -185,9 +185,9 @@ def test_a_reclaimed_borrower_is_not_sent_back_to_the_hosts_that_it_is_leaving()
 
 def test_a_group_is_stopped_only_if_all_of_it_is_reclaimable():
     world = World(tpu_pool("a", "2x4") + tpu_pool("b", "4x4"), busy=["b-0"])
-    for name, agrees in (("unwilling", "false"), ("willing", "true")):
+    for name, agrees in (("no", "false"), ("yes", "true")):
         world.submit(job(name, pod_spec("2x4"), 2, LIST | ask(group="g", group_size="4", reclaimable=agrees)))
-    assert (world.where("unwilling"), world.where("willing")) == (["a"] * 2, ["b"] * 2)
+    assert (world.where("no"), world.where("yes")) == (["a"] * 2, ["b"] * 2)
     world.free("b-0")
     world.submit(large())
     assert (world.where("large"), reclaims(world)) == (["-"] * 4, 0)
