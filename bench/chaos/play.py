@@ -121,13 +121,13 @@ class Play:
                 is_lost = run.spec.kind == "Pod" and run.hit
                 # A plain twin that is deadlocked would otherwise block its side for good.
                 outlived = side == PLAIN and run.spec.name not in self.referees[ROUTED].runs and self._age(run) > 15
-                if run.ran >= run.spec.seconds or is_lost or outlived or self._age(run) > _GIVE_UP_SECONDS:
+                if run.ran >= run.spec.seconds or is_lost or outlived or self._is_overdue(run):
                     self._end(side, run)
 
     def _end(self, side: str, run: Run) -> None:
         spec, referee = run.spec, self.referees[side]
         namespace, name = self._homes.pop((spec.name, side)), f"{spec.name}-{side}"
-        if self._age(run) > _GIVE_UP_SECONDS:
+        if self._is_overdue(run):
             referee.report("no worse", run, "never ran to its end")
         if side == ROUTED and not run.hit and spec.kind in ("Job", "JobSet", "CronJob"):
             jobs = self._persist(partial(self._cluster.list, "Job", namespace)) or []
@@ -293,6 +293,10 @@ class Play:
             self._pods[pod["metadata"]["uid"]] = pod
             if change == "DELETED":
                 del self._pods[pod["metadata"]["uid"]]
+
+    def _is_overdue(self, run: Run) -> bool:
+        """Kubernetes' own back-off after a fault is not counted, up to a point."""
+        return self._age(run) - min(run.backed_off, _GIVE_UP_SECONDS) > _GIVE_UP_SECONDS
 
     def _age(self, run: Run) -> float:
         return self._now() - run.submitted

@@ -22,6 +22,8 @@ class Run:
     ran: float = 0.0
     hit: bool = False  # By a fault, so that it may rightly have lost pods.
     whole: set[str] = field(default_factory=set)  # The uids of its pods while it ran whole.
+    nodes: set[str] = field(default_factory=set)  # Where its pods were at the last look.
+    backed_off: float = 0.0  # How long it has lacked pods since a fault. After four are lost, a Job waits 80 s.
     since: dict[str, float] = field(default_factory=dict)  # Since when each suspicion has held.
 
 
@@ -51,7 +53,10 @@ class Referee:
         for name, run in self.runs.items():
             live = list(filter(is_live, pods.get(name, ())))
             bound = [pod for pod in live if pod["spec"].get("nodeName") in nodes]
-            run.hit |= any(pod["spec"]["nodeName"] not in usable for pod in bound)
+            # The pods of a deleted node may be gone before the next look.
+            before, run.nodes = run.nodes, {pod["spec"]["nodeName"] for pod in bound}
+            run.hit |= not (before | run.nodes) <= usable
+            run.backed_off += elapsed if run.hit and len(live) < run.spec.pods else 0.0
             self._check_whole(run, live, bound, elapsed)
             if len(bound) < run.spec.pods:
                 waiting.append((run, bool(live) and not bound and len(live) == run.spec.pods))
