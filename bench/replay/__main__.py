@@ -17,8 +17,7 @@ from bench.replay.trace import LOADS
 from sandbox.processes import Process
 
 _ROOT = Path(__file__).parents[2]
-# A job costs the control plane 0.3 to 0.5 s of processor time, so two cores fit no more seeds in 20 minutes.
-_SEEDS = (1, 2)
+_SEEDS = (1,)  # Each takes over 20 minutes.
 _DRAIN = 15 * 60  # Simulated seconds for the last arrivals to start in.
 
 
@@ -27,7 +26,7 @@ def main() -> None:
     parser.add_argument("--strategy", action="append", choices=STRATEGIES, help="repeat for several; by default, all")
     parser.add_argument("--load", action="append", choices=LOADS, help="likewise")
     parser.add_argument("--seed", action="append", type=int, help=f"likewise; by default, {_SEEDS}")
-    parser.add_argument("--speed", type=int, default=25, help="simulated seconds in a real one; lower is truer")
+    parser.add_argument("--speed", type=int, default=10, help="simulated seconds in a real one; lower is truer")
     parser.add_argument("--minutes", type=int, help="simulated minutes of arrivals in a run; by default, 40")
     parser.add_argument("--quick", action="store_true", help="one short run of one load, too rough to quote")
     parser.add_argument("--redraw", action="store_true", help="run nothing, and report the results that are kept")

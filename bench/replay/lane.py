@@ -138,7 +138,7 @@ def main(orders: Orders) -> None:
         namespace = cluster.namespace()
         _silence_scheduler(cluster)
         cluster.add_nodes(trace.nodes())
-        with running(orders.strategy, cluster, namespace, orders.pace.speed):
+        with running(orders.strategy, cluster, namespace):
             lane = Lane(cluster, namespace, orders)
             (scratch / f"{orders.strategy}.ready").touch()
             wait_for((scratch / "go").exists, "the other lanes to be ready", 3600)

@@ -13,7 +13,6 @@ from sandbox.warden import warden
 from sandbox.webhook import Webhook
 from webhook.core import names
 
-RESCUE_AFTER = 30  # The shipped default, in simulated seconds.
 _QUEUE = "tpu"
 _TOLERATION = {"key": names.TPU, "operator": "Exists", "effect": "NoSchedule"}
 
@@ -103,14 +102,14 @@ STRATEGIES = {
 
 
 @contextlib.contextmanager
-def running(strategy: str, cluster: Cluster, namespace: str, speed: float) -> Iterator[None]:
+def running(strategy: str, cluster: Cluster, namespace: str) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(controllers.jobset(cluster))
         if strategy == "kueue":
             stack.enter_context(controllers.kueue(cluster))
             _make_queue(cluster, namespace)
         elif strategy.startswith("toporoute"):
-            flags = [f"--rescue-after={RESCUE_AFTER / speed}"]
+            flags = []
             if strategy == "toporoute-warden":
                 stack.enter_context(warden(cluster))
                 flags.append("--one-topology")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from bench.replay import trace
 from bench.replay.referee import STUCK_AFTER
 from bench.replay.results import Result, Summary
-from bench.replay.strategies import RESCUE_AFTER, STRATEGIES
+from bench.replay.strategies import STRATEGIES
 from bench.report import markdown
 
 # Past this, jobs wait for the processor as much as for chips.
@@ -66,8 +66,8 @@ def _method(results: Sequence[Result]) -> str:
         f"minutes and run for {trace.MEAN_RUN / 60:g} on average. {trace.TWO_SLICE_SHARE:.0%} of multi-host jobs have "
         f"two slices. Each run starts on idle pools. Seeds: {seeds}.",
         *(f"`{name}`: {STRATEGIES[name].about}." for name in STRATEGIES if any(r.strategy == name for r in results)),
-        f"Time runs {pace.speed:g} times as fast, and `--rescue-after` is {RESCUE_AFTER / pace.speed:g} s to match. "
-        "The controllers' delays do not shrink, so they count that many times over; p10 shows about what they cost. "
+        f"Time runs {pace.speed:g} times as fast. "
+        "The delays of the controllers and of toporoute do not shrink, so they count that many times over. "
         "Only for exclusive placement is one removed: the harness wakes the Job controller once a leader is bound.",
         "A job runs once each of its slices is bound on adjacent hosts of one pool. It is broken if a slice is bound "
         f"elsewhere (split), or it holds only some of its hosts for {STUCK_AFTER / 60:g} minutes (stuck). "
