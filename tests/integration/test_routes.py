@@ -12,7 +12,7 @@ import pytest
 from sandbox.waiting import wait_for
 from tests.integration.serving import Caller
 from webhook.cluster.certificates import LOOPBACK, Pair, renewed
-from webhook.server.admission import NotSynced, WouldBlock
+from webhook.server.admission import Answer, NotSynced, WouldBlock
 from webhook.server.app import create_app
 from webhook.server.cells import Table
 from webhook.server.listener import Listener, bind
@@ -40,7 +40,7 @@ class Measuring:
         if body == b"bug":
             raise ZeroDivisionError
         text = f"{phase} {len(body)}".encode()
-        return SimpleNamespace(body=text, kind="Pod", outcome="patched", choices=(), violations=(), log=None)
+        return Answer(text, "Pod", "patched")
 
 
 @pytest.fixture
