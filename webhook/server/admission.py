@@ -147,19 +147,22 @@ def _result(phase: str, decision: Decision, policy: Policy | None) -> _Result:
     violations = tuple((reported.name, each.rule, reported.action) for each in decision.violations) if reported else ()
     unchanged = "allowed" if phase == "validate" else "unchanged"
     outcome = "denied" if decision.faults else "patched" if decision.patch else unchanged
-    log_tail = None
-    if decision.faults or decision.patch or violations:
-        facts = {
-            "outcome": outcome,
-            "decision": None if decision.faults else decision.summary,
-            "faults": decision.faults[:8],
-            "violations": [each.message for each in decision.violations[:8]]
-            if violations and not decision.faults
-            else None,
-        }
-        log_tail = b"," + _encode({name: value for name, value in facts.items() if value})[1:] + b"\n"
+    is_news = decision.faults or decision.patch or violations
+    tail = log_tail({"outcome": outcome}, decision, bool(violations)) if is_news else None
     choices = tuple(decision.wins) if decision.patch else ()
-    return _Result(review.encode_response(decision, reported), outcome, choices, violations, log_tail)
+    return _Result(review.encode_response(decision, reported), outcome, choices, violations, tail)
+
+
+def log_tail(outcome: Json, decision: Decision, with_violations: bool) -> bytes:
+    """What follows `log_head` in a line."""
+    listed = decision.violations[:8] if with_violations and not decision.faults else ()
+    facts = {
+        **outcome,
+        "decision": None if decision.faults else decision.summary,
+        "faults": decision.faults[:8],
+        "violations": [each.message for each in listed],
+    }
+    return b"," + _encode({name: value for name, value in facts.items() if value})[1:] + b"\n"
 
 
 def log_head(request: Request[Json], document: Json) -> bytes:

@@ -3,8 +3,6 @@
 import logging
 import time
 
-import msgspec
-
 from webhook.cluster.live import LiveCluster
 from webhook.core.decision import Decision
 from webhook.core.evaluate import evaluate
@@ -14,7 +12,7 @@ from webhook.core.tree import EMPTY, Json
 from webhook.core.workloads.kinds import KINDS, Kind, find_kind
 from webhook.core.workloads.request import Workload, controller_of, read_workload
 from webhook.server import review
-from webhook.server.admission import UNTOUCHED, Answer, Phase, log_head
+from webhook.server.admission import UNTOUCHED, Answer, Phase, log_head, log_tail
 from webhook.server.review import Request
 
 # Such a parent has been judged whole. Nothing was written to it, so its children would each be judged afresh.
@@ -53,11 +51,8 @@ class Shadow:
             answer.violations = tuple((policy.name, each.rule, policy.action) for each in decision.violations)
         if would or decision.violations:
             answer.would = "" if request.dry_run else would
-            violations = [] if decision.faults else [each.message for each in decision.violations[:8]]
-            facts: Json = {"outcome": "shadow", "would": would, "decision": not decision.faults and decision.summary}
-            facts |= {"faults": decision.faults[:8], "violations": violations}
-            tail = msgspec.json.encode({name: value for name, value in facts.items() if value})
-            answer.log = log_head(request, document) + b"," + tail[1:] + b"\n"
+            tail = log_tail({"outcome": "shadow", "would": would}, decision, with_violations=True)
+            answer.log = log_head(request, document) + tail
 
     def _decide(self, workload: Workload) -> tuple[Decision, Policy | None]:
         if self._cluster is None:

@@ -5,7 +5,7 @@ from msgspec import Struct
 from webhook.core.inventory.room import Host, Profile, Room
 from webhook.core.placement import rank
 from webhook.core.placement.fit import Fit
-from webhook.core.reasons import Reason, Why
+from webhook.core.reasons import Reason, Why, because
 from webhook.core.workloads.membership import Subject
 
 
@@ -38,7 +38,7 @@ class _Kept:
 
     def add(self, wanted: Wanted, waiter: Subject, queue: int = 0) -> None:
         self.added.append((wanted, waiter, queue))
-        reason = Reason(self._why, {"waiter": waiter})
+        reason = because(self._why, waiter=waiter)
         if wanted.fit:
             self.parts.append((wanted, reason))
             return

@@ -33,14 +33,14 @@ def smallest_fleet(jobs: Sequence[PastJob], fleet: Fleet, terms: Terms, selector
         return sum(waits), sum(wait * size for wait, size in zip(waits, chips, strict=True))
 
     def will_do(smaller: Fleet) -> bool:
-        # A job that only toporoute can run waits too, but is not compared.
-        most = today[0] + _ROUNDING if len(compared) == sum(job.parts in held for job in jobs) else math.inf
         run = replay_routed(jobs, smaller, terms, most) if holdable(jobs, smaller, terms) == held else None
         if run is None or not all(number in run.waits for number in compared):
             return False
         return all(ours <= theirs + _ROUNDING for ours, theirs in zip(totals(run), today, strict=True))
 
     today = totals(selector)
+    # A job that only toporoute can run waits too, but is not compared.
+    most = today[0] + _ROUNDING if len(compared) == sum(job.parts in held for job in jobs) else math.inf
     needed: Counter[Build] = Counter()
     for parts in {jobs[number].parts for number in compared}:
         needed |= slices_needed(parts)
