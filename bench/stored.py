@@ -4,6 +4,8 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import jsonpatch
+
 from bench.workloads import SERIAL, compact
 from sandbox.client import Object
 
@@ -29,8 +31,12 @@ class Stored:
             self.texts[key] = text.replace(SERIAL, serial).replace(_VERSION, str(next(self._versions))).encode()
             self._announce(resource, change, self.texts[key])
 
-    def patch(self, resource: str, name: str, patch: Object) -> None:
-        self.put(patched(json.loads(self.texts[resource, name]), patch))
+    def patch(self, resource: str, name: str, patch: Object | list[Object]) -> None:
+        old = json.loads(self.texts[resource, name])
+        if isinstance(patch, list):  # No other writer can make one of its tests fail.
+            self.put(jsonpatch.apply_patch(old, [each for each in patch if each["op"] != "test"]))
+        else:
+            self.put(patched(old, patch))
 
     def delete(self, resource: str, name: str) -> None:
         last = patched(json.loads(self.texts.pop((resource, name))), {"metadata": {"resourceVersion": self._next()}})

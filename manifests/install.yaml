@@ -850,7 +850,7 @@ spec:
     - name: ownFields
       expression: >-
         request.kind.kind == 'Pod' ? ['schedulingGates', 'nodeSelector', 'affinity']
-        : request.kind.kind == 'Job' ? ['parallelism', 'completions'] : []
+        : request.kind.kind == 'Job' ? ['parallelism', 'completions', 'activeDeadlineSeconds'] : []
   validations:
     - expression: >-
         request.kind.kind == 'Pod' ? 'toporoute.dev/seat' in variables.oldNotes
@@ -861,6 +861,11 @@ spec:
         [variables.old.spec, variables.new.spec].all(spec, spec.all(field,
           field in variables.ownFields || variables.old.spec[?field] == variables.new.spec[?field]))
       message: toporoute may change only a pod's gate, selector and affinity, and a Job's pod counts
+    # It sets a deadline of 68 years and takes it off again, since that wakes the Job controller.
+    - expression: >-
+        variables.old.spec.?activeDeadlineSeconds.orValue(2147483647)
+          == variables.new.spec.?activeDeadlineSeconds.orValue(2147483647)
+      message: toporoute may not change when a Job runs out of time
     - expression: >-
         variables.old.spec.?schedulingGates.orValue([]).all(gate,
           gate.name == 'toporoute.dev/room' || gate in variables.new.spec.?schedulingGates.orValue([]))

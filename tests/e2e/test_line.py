@@ -68,6 +68,24 @@ def test_four_jobs_that_arrive_together_all_run_as_pools_free(scene):
         wait_for(lambda: sorted(map(scene.where, "wxyz")) == expected, f"{count} Jobs to run", 20)  # noqa: B023
 
 
+@pytest.mark.parametrize("deadline", [None, 3600])
+def test_a_job_whose_pods_are_made_again_for_its_room_is_woken_and_left_as_written(scene, deadline):
+    scene.nodes(tpu_pool("b", "4x4"), busy=["b"])
+    workload = job("j", pod_spec("2x4"), 2, LIST)
+    workload["spec"] |= {"activeDeadlineSeconds": deadline} if deadline else {}
+    written = scene.submit(workload)["spec"]
+    wait_for(lambda: ["schedulingGates" in each["spec"] for each in scene.pods("j")] == [False] * 2, "it to ask", 20)
+    scene.free("b")
+    scene.runs("j", *"bb")
+
+    def stored():
+        found = scene.cluster.get("Job", "j", scene.namespace)
+        return found["metadata"]["generation"], found["spec"]
+
+    wait_for(lambda: stored() == (1 if deadline else 3, written), "two changes that undo each other, or none")
+    assert scene.failures() == 0
+
+
 def test_a_pod_is_not_widened_onto_a_huge_pool_and_the_autoscaler_is_asked_for_its_own_shape(scene):
     spot = {SPOT: "true"}
     scene.nodes(tpu_pool("huge", "16x16", labels=spot))

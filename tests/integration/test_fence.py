@@ -74,5 +74,6 @@ def test_it_cannot_change_an_image_or_anything_else_of_a_routed_workload(refusal
         ("routed pod", {"metadata": {"labels": {"app": "other"}}}, "only its own annotations"),
         ("routed pod", {"metadata": {"annotations": {"example.com/x": "y"}}}, "only its own annotations"),
         ("routed Job", {"spec": {"suspend": True}}, "may change only a pod's gate"),
+        ("routed Job", {"spec": {"activeDeadlineSeconds": 1}}, "when a Job runs out of time"),
     ):
         assert expected in refusal(target, patch)

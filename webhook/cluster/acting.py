@@ -3,23 +3,27 @@
 import logging
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 
 from webhook.cluster.api import Api, ApiError
 from webhook.core import names
-from webhook.core.inventory.pods import Member
-from webhook.core.placement.orders import Remake, Resize, Send
+from webhook.core.inventory.pods import Job, Member
+from webhook.core.placement.orders import Deed, Remake, Resize, Send, Wake
 from webhook.core.render.pods import send_patch
 from webhook.core.workloads.kinds import JOB, POD
 
 STRATEGIC = "application/strategic-merge-patch+json"
 MERGE = "application/merge-patch+json"
+_JSON_PATCH = "application/json-patch+json"
 _THREADS = 16
 _SEEN_SECONDS = 3.0  # By then the watch has shown that it was done.
 _CONFLICT_SECONDS = 0.05
 _FIRST_RETRY_SECONDS = 0.5
 _LAST_RETRY_SECONDS = 30.0
 _FORGET_SECONDS = 120.0
+_BATCH_SECONDS = 1.0  # The Job controller's.
+_NO_DEADLINE = 2**31 - 1  # 68 years. The chart's fence lets toporoute set no other.
 
 _log = logging.getLogger(__name__)
 
@@ -30,14 +34,20 @@ class Actor:
         self._on_conflict = on_conflict
         self._pool = ThreadPoolExecutor(_THREADS, thread_name_prefix="act")
         self._tried: dict[object, tuple[float, int]] = {}  # Not again before when, and how often it has failed.
+        self._deleting: set[Future[None]] = set()
 
-    def submit(self, action: Send | Remake | Resize) -> None:
+    def submit(self, action: Deed) -> None:
         """The dispatcher asks again on every pass, until it sees the result."""
         key = _key(action)
         not_before, failures = self._tried.get(key, (0.0, 0))
-        if time.monotonic() >= not_before:
-            self._tried[key] = (float("inf"), failures)
-            self._pool.submit(self._try, key, action, failures)
+        if time.monotonic() < not_before:
+            return
+        self._tried[key] = (float("inf"), failures)
+        after = self._deleting.copy() if isinstance(action, Wake) else set()
+        doing = self._pool.submit(self._try, key, action, failures, after)
+        if isinstance(action, Remake):
+            self._deleting.add(doing)
+            doing.add_done_callback(self._deleting.discard)
 
     def tidy(self) -> None:
         now = time.monotonic()
@@ -48,28 +58,31 @@ class Actor:
     def stop(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
 
-    def _try(self, key: object, action: Send | Remake | Resize, failures: int) -> None:
-        wait, status = _SEEN_SECONDS, 0
+    def _try(self, key: object, action: Deed, failures: int, after: set[Future[None]]) -> None:
+        wait(after, _BATCH_SECONDS)
+        pause, status = _SEEN_SECONDS, 0
         try:
             self._act(action)
         except Exception as error:
             status = error.status if isinstance(error, ApiError) else 0
             if status == 409:
-                wait = _CONFLICT_SECONDS
+                pause = _CONFLICT_SECONDS
             elif status != 404:
-                wait, failures = min(_FIRST_RETRY_SECONDS * 2 ** min(failures, 8), _LAST_RETRY_SECONDS), failures + 1
+                pause, failures = min(_FIRST_RETRY_SECONDS * 2 ** min(failures, 8), _LAST_RETRY_SECONDS), failures + 1
                 _log.warning("could not %s: %s", _described(action), error, exc_info=not isinstance(error, ApiError))
-        self._tried[key] = (time.monotonic() + wait, failures)
+        self._tried[key] = (time.monotonic() + pause, failures)
         if status == 409:
-            time.sleep(wait)
+            time.sleep(pause)
             self._on_conflict()
 
-    def _act(self, action: Send | Remake | Resize) -> None:
+    def _act(self, action: Deed) -> None:
         if isinstance(action, Send):
             patch = send_patch(action.member, action.pin)
             self._api.call("PATCH", pod_path(action.member), patch, content_type=STRATEGIC)
         elif isinstance(action, Remake):
             remake(self._api, action.member, action.version)
+        elif isinstance(action, Wake):
+            _wake(self._api, action.job)
         else:
             job, counts = action.job, dict.fromkeys(("parallelism", "completions"), action.pods)
             body = {"metadata": {"uid": job.uid}, "spec": counts}
@@ -94,19 +107,31 @@ def remake(api: Api, member: Member, version: str) -> None:
     api.call("DELETE", path, {"preconditions": preconditions, "propagationPolicy": policy})
 
 
+def _wake(api: Api, job: Job) -> None:
+    """Only a change to a Job's spec is attended to at once. So one is made that means nothing, and taken back."""
+    path, field = JOB.path_of(job.who.subject.namespace, job.name), "/spec/activeDeadlineSeconds"
+    # It is refused if the Job has a deadline of its own, or a policy forbids it. The pods then come a second later.
+    with suppress(ApiError):
+        for expected, change in ((None, {"op": "add", "value": _NO_DEADLINE}), (_NO_DEADLINE, {"op": "remove"})):
+            patch = [{"op": "test", "path": field, "value": expected}, {"path": field, **change}]
+            api.call("PATCH", path, patch, content_type=_JSON_PATCH)
+
+
 def pod_path(member: Member) -> str:
     return POD.path_of(member.who.subject.namespace, member.name)
 
 
-def _key(action: Send | Remake | Resize) -> object:
+def _key(action: Deed) -> object:
     if isinstance(action, Resize):
         return action.job.uid, action.pods
+    if isinstance(action, Wake):
+        return action.job.uid
     seat = action.pin.seat if isinstance(action, Send) else None
     return action.member.uid, seat and (seat.booking, bool(seat.asked), seat.turn)
 
 
-def _described(action: Send | Remake | Resize) -> str:
-    if isinstance(action, Resize):
-        return f"resize Job {action.job.who.subject.namespace}/{action.job.name}"
+def _described(action: Deed) -> str:
+    if isinstance(action, Resize | Wake):
+        return f"change Job {action.job.who.subject.namespace}/{action.job.name}"
     verb = "send on" if isinstance(action, Send) else "delete"
     return f"{verb} pod {action.member.who.subject.namespace}/{action.member.name}"

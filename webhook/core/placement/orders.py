@@ -37,6 +37,12 @@ class Remake(Struct, frozen=True):
     version: str  # Only if it has not changed since: it may have been bound, or have finished.
 
 
+class Wake(Struct, frozen=True):
+    """Once its pods are deleted, have the Job controller make the next at once. It would wait a second."""
+
+    job: Job
+
+
 class Resize(Struct, frozen=True):
     job: Job
     pods: int
@@ -57,7 +63,8 @@ class Tell(Struct, frozen=True):
     is_far: bool = False  # Far back in a long line, where why it waits is seldom worth saying again.
 
 
-Action = Send | Remake | Resize | Tell
+Deed = Send | Remake | Wake | Resize
+Action = Deed | Tell
 
 
 class Waiter(Struct, frozen=True, gc=False):

@@ -15,7 +15,7 @@ from webhook.core.placement.alternatives import own_in
 from webhook.core.placement.assign import Booked
 from webhook.core.placement.booking import changes_for, choice_of, misled, pin_for
 from webhook.core.placement.line import Served
-from webhook.core.placement.orders import Action, Orders, Pin, Remake, Resize, Send, Tell
+from webhook.core.placement.orders import Action, Orders, Pin, Remake, Resize, Send, Tell, Wake
 from webhook.core.providers import tpu
 from webhook.core.providers.table import MODEL_LABELS
 from webhook.core.reasons import Reason, Why, because
@@ -72,7 +72,9 @@ class Steps:
                 sends.append(Send(member, pin))
             else:
                 astray.append(member)
-        self._send_or_remake(gang, sends, astray)
+        if self._send_or_remake(gang, sends, astray):
+            owners = {member.who.owner for member in astray}
+            self._do(gang, [Wake(job) for job in gang.jobs.values() if job.uid in owners])
 
     def close(self, held: Held) -> None:
         self.orders.changes.append(Change(held.booking.gang, after=held.booking.made))
@@ -187,10 +189,11 @@ class Steps:
             expires = max(before.expires, self._now + _TURN_NOTE_SECONDS)
             self.orders.changes.append(Change(gang.note_key, note=replace(before, turn=turn, expires=expires)))
 
-    def _send_or_remake(self, gang: Gang, sends: list[Send], astray: list[Member]) -> None:
+    def _send_or_remake(self, gang: Gang, sends: list[Send], astray: list[Member]) -> bool:
+        """Whether any pod is to be made again."""
         if not (gang.has_lost_leader or _goes_with_leader(gang, astray)):
             self._do(gang, sends)
-        self._remake(gang, astray)
+        return self._remake(gang, astray)
 
     def _stop(self, gang: Gang, members: list[Member], event: str, line: str, why: Why) -> None:
         if self._remake(gang, members):
