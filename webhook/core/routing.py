@@ -235,7 +235,7 @@ def _edited(
             for key, values in lists
             for each in values
         ]
-    edit = edit_of(routed, outcome)
+    edit = edit_of(routed, outcome, wish)
     changes = (edit.selector, edit.pod_annotations, edit.annotations, edit.counts, edit.gang, wish, told)
     # A routed parent is always marked: that is how its children know that they may be routed too.
     if not (any(changes) or edit.affinity is not NO_ADDITIONS or (mode and outcome.summary and kind is not POD)):

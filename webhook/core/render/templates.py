@@ -24,6 +24,7 @@ from webhook.core.tree import EMPTY, get
 from webhook.core.workloads.ask import Values
 from webhook.core.workloads.kinds import Role
 from webhook.core.workloads.podsets import PodSet
+from webhook.core.workloads.wish import Wish
 
 Lists = dict[str, Values]
 
@@ -102,7 +103,7 @@ def _in_its_mode(routed: Routed, has_wish: bool, snapshot: Snapshot) -> Rendered
     return Rendered(_kept(routed, options, mode), f"listed {_wishes(options)}; {how}")
 
 
-def edit_of(routed: Routed, outcome: Rendered) -> Edit:
+def edit_of(routed: Routed, outcome: Rendered, wish: Wish | None = None) -> Edit:
     pods, options, slicing, hold = routed.pods, routed.options, routed.slicing, outcome.hold
     template = pods.template
     lists_capacity = not capacity.LABELS.keys().isdisjoint(outcome.lists)
@@ -110,6 +111,10 @@ def edit_of(routed: Routed, outcome: Rendered) -> Edit:
     needed = capacity.tolerations_for(outcome.lists) if lists_capacity else ()
     selector: dict[str, str | None] = dict.fromkeys(cleared)
     ranked: Lists = {}
+    # A booking can change a selector, but not an affinity. So a baseline that is written as one becomes the other.
+    is_booked = wish and pods.terms and routed.mode and routed.mode.placer is Placer.BOOKING
+    bookable = wish.part_of(wish.first).choices.lists if wish and is_booked else EMPTY
+    baselines = lifted(pods, outcome.lists | bookable, cleared)
     for key, values in outcome.lists.items():
         if key in capacity.LABELS:
             selected, rest = pins({key: values})
@@ -118,11 +123,11 @@ def edit_of(routed: Routed, outcome: Rendered) -> Edit:
             ranked |= {} if is_one_label else {key: values}
         elif len(values) > 1 or values[0] is None:
             selector[key], ranked[key] = None, values
-        elif values[0] != pods.baseline(key) or key in outcome.silenced:
+        elif values[0] != pods.baseline(key) or key in outcome.silenced or key in baselines:
             selector[key] = values[0]  # Node auto-provisioning reads selectors, not affinity.
     selector.update(routed.settled)
     additions = Additions(
-        *(lifted(pods, outcome.lists, cleared), ranked, options.required, options.barred, {}),
+        *(baselines, ranked, options.required, options.barred, {}),
         *(hold.together, hold.near, hold.apart, hold.by_job),
         *(outcome.silenced, template.spec["affinity"] if outcome.silenced else None),
     )
