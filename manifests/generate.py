@@ -9,7 +9,7 @@ import yaml
 from webhook.core import names
 from webhook.core.policy import spec as policy
 from webhook.core.tree import Json
-from webhook.core.workloads.kinds import KINDS, POD, Kind
+from webhook.core.workloads.kinds import KINDS, Kind
 
 DIRECTORY = Path(__file__).parent / "chart" / "generated"
 _HEADER = "# Written by `make manifests`. Do not edit.\n"
@@ -103,12 +103,15 @@ def hooks() -> Json:
     scheduling = " || ".join(
         f"object.spec.?{field} != oldObject.spec.?{field}" for field in ("nodeSelector", "affinity", "schedulingGates")
     )
-    changed = {
-        "name": "may-change-scheduling",
-        "expression": "request.operation == 'CREATE' ||\n"
-        f"(request.kind.kind == 'Pod' ? ({scheduling}) :\n"
-        f"object.?spec != oldObject.?spec || !({same_queue}) || !({same_asks}))",
-    }
+    changed, changed_or_reapplied = (
+        {
+            "name": "may-change-scheduling",
+            "expression": "request.operation == 'CREATE' ||\n"
+            f"(request.kind.kind == 'Pod' ? ({of_pod}) :\n"
+            f"object.?spec != oldObject.?spec || !({same_queue}) || !({same_asks}))",
+        }
+        for of_pod in (scheduling, _is_reapplied_pod())
+    )
     # These updates need nothing put back, and Kueue must be able to start and stop jobs through an outage.
     same_templates = " && ".join(
         f"object.spec.?{field} == oldObject.spec.?{field}" for field in ("template", "parallelism", "replicatedJobs")
@@ -128,10 +131,24 @@ def hooks() -> Json:
     mutating = _rules(validating=False)
     is_annotated = {"name": "annotated", "expression": annotated + " : false"}
     return {
-        "annotated": {"rules": mutating, "matchConditions": [is_annotated, not_routed, changed, not_lifecycle]},
-        "policy": {"rules": mutating, "matchConditions": [changed, not_lifecycle]},
+        "annotated": {
+            "rules": mutating,
+            "matchConditions": [is_annotated, not_routed, changed_or_reapplied, not_lifecycle],
+        },
+        "policy": {"rules": mutating, "matchConditions": [changed_or_reapplied, not_lifecycle]},
         "validate": {"rules": _rules(validating=True), "matchConditions": [changed, grows]},
     }
+
+
+def _is_reapplied_pod() -> str:
+    """Kubernetes would refuse nearly every such update, so an outage costs it nothing. Lifting a gate is never one."""
+    new, old = "object.spec.?", "oldObject.spec.?"
+    return (
+        f"{_has(names.APPLIED)} && {new}schedulingGates == {old}schedulingGates &&\n"
+        "!object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)) &&\n"
+        f"({new}nodeSelector != {old}nodeSelector || {new}affinity != {old}affinity ||\n"
+        f"{old}tolerations.orValue([]).exists(each, !(each in {new}tolerations.orValue([]))))"
+    )
 
 
 def _rules(*, validating: bool) -> list[Json]:
@@ -144,7 +161,7 @@ def _rules(*, validating: bool) -> list[Json]:
         {
             "apiGroups": [api_version.rpartition("/")[0]],
             "apiVersions": [api_version.rpartition("/")[2]],
-            "operations": ["CREATE"] if api_version == POD.api_version and not validating else ["CREATE", "UPDATE"],
+            "operations": ["CREATE", "UPDATE"],
             "resources": plural,
             "scope": "Namespaced",
         }

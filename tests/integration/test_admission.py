@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from sandbox.client import Refused
 from sandbox.nodes import tpu_pool
 from sandbox.waiting import wait_for
 from sandbox.workloads import ask, deployment, job, pod, pod_spec, schemaless_crd
@@ -10,6 +11,7 @@ from tests.offline import listed, minimal, requiring, template_of
 from webhook.core import names
 from webhook.core.providers import tpu
 from webhook.core.providers.gke import labels as gke
+from webhook.core.selectors import PREFERRED
 from webhook.core.tree import put
 from webhook.core.workloads.kinds import KINDS
 from webhook.core.workloads.templates import template_paths
@@ -57,6 +59,62 @@ def test_applying_a_jobs_file_twice_works(cluster, namespace, flags, affinity):
     cluster.kubectl("apply", *flags, "-f", "-", input=text)
     assert cluster.get("Job", "j", namespace)["spec"] == first
     assert landed(cluster, namespace, 1, label=gke.NODE_POOL) == {"j": "b"}
+
+
+PREFERENCE = {"weight": 1, "preference": {"matchExpressions": [{"key": "zone", "operator": "Exists"}]}}
+BARE_PODS = {
+    "selector": (pod_spec("2x2"), ask(topology="2x4")),
+    "no-selector": (pod_spec(None), ask(topology="2x2|2x4")),
+    "affinity": (pod_spec(None, affinity=requiring([(tpu.TOPOLOGY, "In", "2x2")])), ask(topology="2x4")),
+    "preference": (pod_spec("2x2", affinity={"nodeAffinity": {PREFERRED: [PREFERENCE]}}), ask(topology="2x4")),
+    "toleration": (
+        pod_spec("2x2", tolerations=[{"key": tpu.RESOURCE, "operator": "Exists"}]),
+        ask(topology="2x4", capacity="spot|on-demand"),
+    ),
+    "variables": (
+        put(pod_spec("2x2"), ("containers", 0, "env"), [{"name": "SHAPE", "value": "$(TOPOROUTE_TOPOLOGY)"}]),
+        ask(topology="2x4", accelerator="v6e|v5e"),
+    ),
+    "group": (pod_spec("2x2"), ask(topology="2x4", group="g", group_size="1")),
+    "half-a-group": (pod_spec("2x2"), ask(topology="2x4", group="h", group_size="2")),
+}
+
+
+@pytest.mark.parametrize("flags", [[], ["--server-side"]], ids=["client-side", "server-side"])
+def test_a_bare_pods_file_can_be_applied_again_with_a_new_image(cluster, namespace, under_warden, flags):
+    cluster.add_nodes(tpu_pool("a", "2x4") + tpu_pool("b", "2x4") + tpu_pool("c", "2x4") + tpu_pool("d", "2x4"))
+    settle(cluster)
+
+    def apply(image):
+        for grouped in (False, True):
+            pods = [
+                pod(name, put(spec, ("containers", 0, "image"), image), asked, namespace=namespace)
+                for name, (spec, asked) in BARE_PODS.items()
+                if ("group" in name) == grouped
+            ]
+            # To lift a gate, toporoute has written that pod's selector, and so has become its manager.
+            force = ["--force-conflicts"] if grouped and flags else []
+            text = json.dumps({"apiVersion": "v1", "kind": "List", "items": pods})
+            cluster.kubectl("apply", *flags, *force, "-f", "-", input=text)
+
+    def specs():
+        found = {each["metadata"]["name"]: each["spec"] for each in cluster.list("Pod", namespace)}
+        return {name: spec | {"tolerations": sorted(spec["tolerations"], key=str)} for name, spec in found.items()}
+
+    apply("one")
+    wait_for(lambda: sum("nodeName" in spec for spec in specs().values()) == len(BARE_PODS) - 1, "the pods to be bound")
+    before = specs()
+    apply("one")
+    assert specs() == before
+    apply("two")
+    assert specs() == {name: put(spec, ("containers", 0, "image"), "two") for name, spec in before.items()}
+
+
+def test_a_real_change_to_a_bare_pods_selector_is_still_refused(cluster, namespace):
+    written = pod("p", pod_spec("2x2"), ask(topology="2x4"), namespace=namespace)
+    cluster.apply(written)
+    with pytest.raises(Refused, match="pod updates may not change"):
+        cluster.apply(put(written, ("spec", "nodeSelector", tpu.TOPOLOGY), "4x4"))
 
 
 def test_the_pods_of_a_job_that_needs_no_place_are_spared_the_call(cluster, namespace, webhook):

@@ -132,7 +132,9 @@ def answers(workload, policy, warden):
     found = [[result, decision.warnings, decision.faults, [each.message for each in decision.violations]]]
     if decision.allowed:
         again = decide(workload, None, policy, warden=warden, old=result)
-        found.append([patched(workload, again), again.warnings, again.faults])
+        # 0.1.0 put nothing back on a bare Pod, and Kubernetes then refused the update.
+        is_bare_pod = workload["kind"] == "Pod" and "ownerReferences" not in workload["metadata"]
+        found.append([workload if is_bare_pod else patched(workload, again), again.warnings, again.faults])
         found += [answer for child in _children(result) for answer in answers(child, policy, warden)]
     return found
 

@@ -35,7 +35,7 @@ def test_a_patch_comes_with_its_type_and_the_uid():
         review_of(ANNOTATED | {"kind": "Widget", "spec": {"template": 7}}),
         review_of(ANNOTATED | {"apiVersion": "example.com/v1"}),
         review_of(ANNOTATED, operation="DELETE", object=None),
-        review_of(ANNOTATED, operation="UPDATE", oldObject=pod("p", pod_spec("2x2"))),
+        review_of(ANNOTATED, operation="UPDATE", oldObject=ANNOTATED),
         review_of(ANNOTATED, subResource="status"),
     ],
     ids=["unannotated", "unknown kind", "another group", "delete", "pod update", "subresource"],

@@ -6,7 +6,7 @@ from webhook.core import names
 from webhook.core.render.edit import ANNOTATIONS
 from webhook.core.tree import EMPTY, get
 from webhook.core.workloads.kinds import JOB, JOBSET, POD, Role
-from webhook.core.workloads.request import Workload
+from webhook.core.workloads.request import Workload, controller_of
 
 
 class Cause(Enum):
@@ -24,7 +24,7 @@ def classify(workload: Workload) -> Cause:
     kind, owner = workload.kind, workload.owner
     if workload.purpose == "validate":
         return Cause.VALIDATED
-    if workload.old is not None and (kind is POD or owner is JOBSET or workload.is_sent_by("kueue")):
+    if workload.old is not None and (owner is JOBSET or _is_controlled_pod(workload) or workload.is_sent_by("kueue")):
         return Cause.LIFECYCLE
     if kind.role is Role.DEFERRED and owner is not None:
         return Cause.PASSED_ON
@@ -33,6 +33,10 @@ def classify(workload: Workload) -> Cause:
     if workload.old is not None:
         return Cause.UPDATED
     return _of_pod(workload) if kind is POD else Cause.CREATED
+
+
+def _is_controlled_pod(workload: Workload) -> bool:
+    return workload.kind is POD and controller_of(workload.object.get("metadata") or EMPTY) is not None
 
 
 def _of_pod(workload: Workload) -> Cause:

@@ -101,7 +101,7 @@ def _child(workload: Workload, policy: Policy | None, snapshot: Snapshot, decisi
 
 def _updated(workload: Workload, policy: Policy | None, snapshot: Snapshot, decision: Decision) -> Json:
     kind, old = workload.kind, workload.old or {}
-    after = carry_over.carry_over(kind, workload.object, old)
+    after = carry_over.pod(workload.object, old) if kind is POD else carry_over.carry_over(kind, workload.object, old)
     for template in workload.templates(after) if kind.role is Role.DEFERRED else ():
         if variables.has_variables(template.pod):
             whole = get(workload.whole(), template.pod_path)

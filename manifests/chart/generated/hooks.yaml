@@ -7,6 +7,7 @@ annotated:
     - v1
     operations:
     - CREATE
+    - UPDATE
     resources:
     - pods
     scope: Namespaced
@@ -106,7 +107,10 @@ annotated:
   - name: may-change-scheduling
     expression: |-
       request.operation == 'CREATE' ||
-      (request.kind.kind == 'Pod' ? (object.spec.?nodeSelector != oldObject.spec.?nodeSelector || object.spec.?affinity != oldObject.spec.?affinity || object.spec.?schedulingGates != oldObject.spec.?schedulingGates) :
+      (request.kind.kind == 'Pod' ? (object.metadata.?annotations[?'toporoute.dev/applied'].hasValue() && object.spec.?schedulingGates == oldObject.spec.?schedulingGates &&
+      !object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)) &&
+      (object.spec.?nodeSelector != oldObject.spec.?nodeSelector || object.spec.?affinity != oldObject.spec.?affinity ||
+      oldObject.spec.?tolerations.orValue([]).exists(each, !(each in object.spec.?tolerations.orValue([]))))) :
       object.?spec != oldObject.?spec || !(object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] == oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']) || !(object.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/') && key != 'toporoute.dev/decision').all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/') && key != 'toporoute.dev/decision').all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])))
   - name: not-a-job-being-started-or-stopped
     expression: |-
@@ -122,6 +126,7 @@ policy:
     - v1
     operations:
     - CREATE
+    - UPDATE
     resources:
     - pods
     scope: Namespaced
@@ -203,7 +208,10 @@ policy:
   - name: may-change-scheduling
     expression: |-
       request.operation == 'CREATE' ||
-      (request.kind.kind == 'Pod' ? (object.spec.?nodeSelector != oldObject.spec.?nodeSelector || object.spec.?affinity != oldObject.spec.?affinity || object.spec.?schedulingGates != oldObject.spec.?schedulingGates) :
+      (request.kind.kind == 'Pod' ? (object.metadata.?annotations[?'toporoute.dev/applied'].hasValue() && object.spec.?schedulingGates == oldObject.spec.?schedulingGates &&
+      !object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)) &&
+      (object.spec.?nodeSelector != oldObject.spec.?nodeSelector || object.spec.?affinity != oldObject.spec.?affinity ||
+      oldObject.spec.?tolerations.orValue([]).exists(each, !(each in object.spec.?tolerations.orValue([]))))) :
       object.?spec != oldObject.?spec || !(object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] == oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']) || !(object.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/') && key != 'toporoute.dev/decision').all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/') && key != 'toporoute.dev/decision').all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])))
   - name: not-a-job-being-started-or-stopped
     expression: |-

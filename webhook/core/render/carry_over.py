@@ -6,15 +6,21 @@ from webhook.core import names
 from webhook.core.providers import tpu
 from webhook.core.providers.gke.slicing import without_pool_exclusivity
 from webhook.core.render import edit as edits
-from webhook.core.render import variables
+from webhook.core.render import pods, variables
 from webhook.core.render.affinity import NO_ADDITIONS, with_additions, without_additions
 from webhook.core.render.edit import ANNOTATIONS, Edit
-from webhook.core.selectors import NODE_TERMS
-from webhook.core.tree import EMPTY, Json, get, put, updated
+from webhook.core.selectors import NODE_TERMS, PREFERRED, REQUIRED
+from webhook.core.tree import EMPTY, Json, get, put, put_or_prune, updated
 from webhook.core.workloads.ask import users_annotations
 from webhook.core.workloads.kinds import Kind
 from webhook.core.workloads.needs import read_needs
 from webhook.core.workloads.templates import POD_OF_JOB, Template, read_templates, required_terms
+
+_AFFINITY_LISTS = (
+    NODE_TERMS,
+    ("nodeAffinity", PREFERRED),
+    *((field, kind) for field in ("podAffinity", "podAntiAffinity") for kind in (REQUIRED, PREFERRED)),
+)
 
 
 def carry_over(kind: Kind, new: Json, old: Json) -> Json:
@@ -35,6 +41,24 @@ def carry_over(kind: Kind, new: Json, old: Json) -> Json:
         if edit.dynamic and not any(get(old, (*ANNOTATIONS, key)) for key in names.EXCLUSIVE_KEYS):
             new = without_pool_exclusivity(new)
     return _keep(new, old, ANNOTATIONS, (names.DECISION,))
+
+
+def pod(new: Json, old: Json) -> Json:
+    """A pod's scheduling cannot change. Each part that is back to what its author wrote is kept as it was."""
+    edit = edits.stored_edit(old)
+    if edit is None:
+        return new
+    written = edits.undo(edit, pods.before_booking(old), job=False, keep_asks=True)
+    selectors = [get(each, edits.selector_path(job=False)) or EMPTY for each in (new, written, old)]
+    keys = [key for key in selectors[0] | selectors[2] if selectors[0].get(key) == selectors[1].get(key)]
+    new = updated(new, edits.selector_path(job=False), {key: selectors[2].get(key) for key in keys})
+    for path in (("spec", "affinity", *each) for each in _AFFINITY_LISTS):
+        if (get(new, path) or []) == (get(written, path) or []) != (get(old, path) or []):
+            new = put_or_prune(new, path, get(old, path))
+    at = edits.tolerations_path(job=False)
+    ours = [each for each in get(old, at) or () if each not in (get(written, at) or ())]
+    result: Json = put(new, at, edits.with_tolerations(get(new, at), ours)) if ours else new
+    return result
 
 
 def asks_differ(kind: Kind, new: Json, old: Json) -> bool:

@@ -12,10 +12,11 @@ from webhook.core.render.affinity import and_each, expression, pins
 from webhook.core.render.edit import ANNOTATIONS, LABELS, with_tolerations
 from webhook.core.selectors import NODE_TERMS, PREFERRED, REQUIRED, is_empty
 from webhook.core.tree import EMPTY, Json, get, put, put_or_prune, updated
-from webhook.core.workloads.wish import wish_text
+from webhook.core.workloads.wish import read_wish, wish_text
 
 _SELECTOR = ("spec", "nodeSelector")
 _AFFINITY = ("spec", "affinity")
+_PREFERENCES = (*_AFFINITY, "nodeAffinity", PREFERRED)
 _TOLERATIONS = ("spec", "tolerations")
 _GATES = ("spec", "schedulingGates")
 _GATE = {"name": names.GATE}
@@ -36,7 +37,9 @@ def with_pin(pod: Json, member: Member, pin: Pin, gang: str) -> Json:
     if expressions:
         pod = put(pod, (*_AFFINITY, *NODE_TERMS), and_each(get(pod, (*_AFFINITY, *NODE_TERMS)) or [], expressions))
     if member.is_lone:
-        pod = _preferring(pod, {key: values for key, values in pin.place.items() if _is_part_of_pool(key)})
+        theirs = get(pod, _PREFERENCES) or []
+        ours = [each for each in _preferences(pin.place) if each not in theirs]
+        pod = put(pod, _PREFERENCES, theirs + ours) if ours else pod
     if pin.gated:
         pod = put(pod, _GATES, [*(get(pod, _GATES) or ()), _GATE])
     if needed := [] if member.wish.aside else capacity.tolerations_for(choices.lists, by_label=True):
@@ -62,8 +65,23 @@ def without_pin(pod: Json) -> Json:
     if expressions:
         terms = [_without(term, expressions) for term in get(pod, (*_AFFINITY, *NODE_TERMS)) or ()]
         pod = put_or_prune(pod, (*_AFFINITY, *NODE_TERMS), [] if any(map(is_empty, terms)) else terms)
+    if ours := _preferences(place):
+        pod = put_or_prune(pod, _PREFERENCES, [each for each in get(pod, _PREFERENCES) or () if each not in ours])
     pod = put_or_prune(pod, _GATES, [gate for gate in get(pod, _GATES) or () if gate != _GATE])
     return updated(pod, ANNOTATIONS, {names.PLACE: None, names.SEAT: None})
+
+
+def before_booking(pod: Json) -> Json:
+    """As routing left it: in its first choice, with no pin."""
+    text = get(pod, (*ANNOTATIONS, names.WISH))
+    if not text:
+        return pod
+    wish = read_wish(text)
+    choices, selector = wish.part_of(wish.first).choices, get(pod, _SELECTOR) or EMPTY
+    first = {key: values[0] for key, values in warden.first_choice(choices, {}).items() if key in selector}
+    pod = updated(without_pin(pod), _SELECTOR, first | {tie.key: tie.value for tie in choices.ties})
+    ours = capacity.tolerations_for(choices.lists, by_label=True)
+    return put_or_prune(pod, _TOLERATIONS, [each for each in get(pod, _TOLERATIONS) or () if each not in ours])
 
 
 def without_pool_exclusivity(pod: Json) -> Json:
@@ -108,17 +126,10 @@ def _annotations(member: Member, pin: Pin, present: frozenset[str]) -> dict[str,
     return found
 
 
-def _preferring(pod: Json, place: Place) -> Json:
-    """The scheduler would spread one-host pods over idle slices, and so spoil them for gangs."""
-    path = (*_AFFINITY, "nodeAffinity", PREFERRED)
-    theirs = get(pod, path) or []
-    ours = [{"weight": 100, "preference": {"matchExpressions": [expression(*item)]}} for item in place.items()]
-    result: Json = put(pod, path, [*theirs, *(each for each in ours if each not in theirs)]) if ours else pod
-    return result
-
-
-def _is_part_of_pool(key: str) -> bool:
-    return key in POOL_LABELS or tpu.is_sub_slice_label(key)
+def _preferences(place: Place) -> list[Json]:
+    """For a bare Pod. The scheduler would spread one-host pods over idle slices, and so spoil them for gangs."""
+    parts = [item for item in place.items() if item[0] in POOL_LABELS or tpu.is_sub_slice_label(item[0])]
+    return [{"weight": 100, "preference": {"matchExpressions": [expression(*item)]}} for item in parts]
 
 
 def _without(term: Json, expressions: list[Json]) -> Json:
