@@ -45,7 +45,8 @@ _SHARED_SLICES = "removed exclusive-topology on the node pool: dynamic slices sh
 def route(workload: Workload, policy: Policy | None, snapshot: Snapshot, decision: Decision) -> Json:
     """The object as it should be admitted, apart from the decision line on the object itself."""
     written = podsets.read(workload)
-    decision.faults += [f"{where}: {fault}" for where, fault in written.faults[:_MAX_FAULTS]]
+    for where, fault in written.faults[:_MAX_FAULTS]:
+        decision.faults.append(f"{where}: {fault}")
     if written.asks and not written.templates:
         decision.warnings.append(f"this {workload.kind.name} has no pod template, so its annotations do nothing")
     every = _with_options(workload, written, policy, snapshot, decision)

@@ -33,7 +33,7 @@ def quoted(value: object) -> str:
 
 def shown(value: object) -> str:
     """A name as it is, and anything else quoted."""
-    return value if isinstance(value, str) and len(value) <= 2 * _MAX_SHOWN and _is_key(value) else quoted(value)
+    return value if isinstance(value, str) and len(value) <= 2 * _MAX_SHOWN and _is_short_key(value) else quoted(value)
 
 
 def piped(values: Iterable[str | None], most: int = 8) -> str:

@@ -11,7 +11,7 @@ from msgspec import Struct
 from webhook.core import names
 from webhook.core.providers import capacity
 from webhook.core.selectors import NODE_TERMS, PREFERRED, REQUIRED, is_empty, passes
-from webhook.core.tree import Json, get, put_or_prune
+from webhook.core.tree import EMPTY, Json, get, put_or_prune
 from webhook.core.workloads.ask import Values
 from webhook.core.workloads.templates import MAX_TERMS, UnreadableError, required_terms
 
@@ -43,19 +43,18 @@ NO_ADDITIONS = Additions()
 def with_additions(additions: Additions, affinity: Json | None, gang: str, tier: str) -> Json:
     if additions.silenced:
         affinity = _silent_on(additions.silenced, affinity)
-    terms = lift(get(affinity, NODE_TERMS) or [], additions.lifted)
+    terms = lift(get(affinity, NODE_TERMS) or [], additions.lifted) if affinity else []
     for options in _expressions(additions):
         # `value|~` needs an OR, which only separate terms can say.
-        terms = (
-            _and(terms[0], options)
-            if len(terms) == 1
-            else [each for term in terms or [_ANY_NODE] for each in _and(term, options)]
-        )
+        before, terms = terms or [_ANY_NODE], []
+        for term in before:
+            terms += _and(term, options)
         if len(terms) > MAX_TERMS:
             raise UnreadableError(f"each '~' doubles its affinity terms, which come to over {MAX_TERMS}; use fewer")
     result = put_or_prune(affinity, NODE_TERMS, _distinct(terms))
-    for path, ours in _appended(additions, gang, tier):
-        result = put_or_prune(result, path, [*(get(result, path) or ()), *ours])
+    for (group, field), ours in _appended(additions, gang, tier):
+        lists = result.get(group) or EMPTY
+        result[group] = {**lists, field: [*(lists.get(field) or ()), *ours]}
     return result
 
 
@@ -170,9 +169,9 @@ def _any_of(key: str, values: Values) -> list[list[Json]]:
 def _expressions(additions: Additions) -> list[list[list[Json]]]:
     """All of these must hold, each by any one of its options, and an option by all its expressions."""
     found = [_any_of(key, values) for key, values in (*additions.ranked.items(), *additions.required.items())]
-    return found + [
-        [[{"key": key, "operator": "NotIn", "values": list(barred)}]] for key, barred in additions.barred.items()
-    ]
+    for key, barred in additions.barred.items():
+        found.append([[{"key": key, "operator": "NotIn", "values": list(barred)}]])
+    return found
 
 
 def _appended(additions: Additions, gang: str, tier: str) -> list[tuple[tuple[str, ...], list[Json]]]:

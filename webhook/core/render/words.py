@@ -1,6 +1,7 @@
 """Reasons and outcomes, put into words."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from string import Formatter
 from typing import Any
 
@@ -22,21 +23,21 @@ from webhook.core.workloads.wish import Choices, Wish
 MAX_LINE = 1000
 _MAX_MISSES = 8
 _MAX_PLACES = 4
+_FORMS: dict[str, Callable[[Any], str]] = {"": str, "piped": piped, "quoted": quoted, "shown": shown, "brief": brief}
 
 
-class _Sentences(Formatter):
-    def format_field(self, value: Any, format_spec: str) -> str:
-        if isinstance(value, Reason):
-            return say(value)
-        forms: dict[str, Any] = {"": str, "piped": piped, "quoted": quoted, "shown": shown, "brief": brief}
-        return str(forms[format_spec](value))
-
-
-_fill = _Sentences().vformat
+@cache
+def _pieces(why: Why) -> list[tuple[str, str | None, Callable[[Any], str]]]:
+    """Each run of plain text, with the fact that follows it and that fact's form."""
+    return [(text, name, _FORMS[form or ""]) for text, name, form, _ in Formatter().parse(why.value)]
 
 
 def say(reason: Reason) -> str:
-    return _fill(reason.why.value, (), reason.facts)
+    sentence = ""
+    for text, name, form in _pieces(reason.why):
+        fact = reason.facts[name] if name else ""
+        sentence += text + (say(fact) if isinstance(fact, Reason) else form(fact))
+    return sentence
 
 
 def choice_text(key: str, values: Values) -> str:

@@ -61,15 +61,15 @@ def quantity(value: object) -> int:
 def pod_chips(spec: Json) -> tuple[str, int]:
     """A pod's accelerator resource and count."""
     containers = _containers(spec)
-    named = {name for requests, limits, _ in containers for name in (*requests, *limits)}
     for resource in RESOURCES:
-        if resource in named:
-            counts = [
-                (quantity(limits.get(resource, requests.get(resource)) or 0), stays)
-                for requests, limits, stays in containers
-            ]
-            if total := UNREADABLE if min(counts)[0] == UNREADABLE else _peak(counts):
-                return resource, total
+        counts = []
+        for requests, limits, stays in containers:
+            if asked := limits.get(resource, requests.get(resource)):
+                if (count := quantity(asked)) == UNREADABLE:
+                    return resource, UNREADABLE
+                counts.append((count, stays))
+        if counts and (total := _peak(counts)):
+            return resource, total
     return "", 0
 
 
@@ -109,16 +109,13 @@ def overhead_load(overhead: Json) -> Load:
 
 def _containers(spec: Json) -> list[tuple[Json, Json, bool]]:
     """Each one's requests and limits, and whether it holds them for the pod's life, as a sidecar does."""
-    return [
-        (
-            resources.get("requests") or EMPTY,
-            resources.get("limits") or EMPTY,
-            field == "containers" or container.get("restartPolicy") == "Always",
-        )
-        for field in ("initContainers", "containers")
-        for container in spec.get(field) or ()
-        if (resources := container.get("resources"))
-    ]
+    found = []
+    for field in ("initContainers", "containers"):
+        for container in spec.get(field) or ():
+            if resources := container.get("resources"):
+                stays = field == "containers" or container.get("restartPolicy") == "Always"
+                found.append((resources.get("requests") or EMPTY, resources.get("limits") or EMPTY, stays))
+    return found
 
 
 @lru_cache(maxsize=1024)

@@ -28,7 +28,6 @@ Values = tuple[str | None, ...]  # Best first. None stands for `~`: the label is
 _WRITTEN_BY_US = frozenset(names.WRITTEN_BY_US)
 _DURATION = re.compile(r"(?:([0-9]{1,4})h)? *(?:([0-9]{1,6})m)? *(?:([0-9]{1,8})s)?")
 _PADDING = " \t\r\n\"'`\u00a0\u200b\ufeff\u2018\u2019\u201c\u201d"
-_split_constraints = re.compile(r"[,\n]").split
 _VALUE_HELP = "use up to 63 letters, digits, '-', '_' and '.', starting and ending with a letter or digit"
 
 
@@ -135,13 +134,20 @@ def _words(
     return tuple(words)
 
 
-@lru_cache(maxsize=1024)
-def _known_shape(element: str) -> str | None:
-    return element if element == ANY_LARGER else hardware.clean_shape(element)
+def _shapes(text: str, problems: list[str]) -> tuple[str, ...]:
+    shapes, found = _read_shapes(text)
+    problems += found
+    return shapes
+
+
+@lru_cache(maxsize=256)
+def _read_shapes(text: str) -> tuple[tuple[str, ...], list[str]]:
+    problems: list[str] = []
+    return _words(text, _shape, problems), problems
 
 
 def _shape(element: str, problems: list[str]) -> str | None:
-    if len(element) < 32 and (shape := _known_shape(element)):
+    if len(element) < 32 and (shape := element if element == ANY_LARGER else hardware.clean_shape(element)):
         return shape
     hint = "separate alternatives with '|'" if "," in element else hardware.SHAPE_HELP
     problems.append(f"{quoted(element)} is not a topology; {hint}")
@@ -194,7 +200,7 @@ def _flag(text: str, problems: list[str]) -> bool:
 
 def _constraints(text: str, problems: list[str]) -> dict[str, Values]:
     constraints: dict[str, Values] = {}
-    for entry in _split_constraints(text):
+    for entry in text.replace("\n", ",").split(","):
         padded, equals, listed = entry.partition("=")
         key = padded.strip(_PADDING)
         if not (key or equals):
@@ -207,7 +213,7 @@ def _constraints(text: str, problems: list[str]) -> dict[str, Values]:
             continue
         if not is_label_key(key):
             problems.append(f"{quoted(key)} is not a label key; write a name such as {POOL}")
-        words = _words(listed, _shape if key == tpu.TOPOLOGY else _value, problems)
+        words = _shapes(listed, problems) if key == tpu.TOPOLOGY else _words(listed, _value, problems)
         values: Values = tuple([None if word == "~" else word for word in words]) if "~" in words else words
         if constraints.setdefault(key, values) != values:
             problems.append(f"{quoted(key)} is given twice; give it once, with its values joined by '|'")
@@ -240,7 +246,7 @@ def _seconds(text: str, problems: list[str]) -> int:
 
 # Each annotation's field of Ask, and what reads its text.
 _READERS: dict[str, tuple[str, Callable[[str, list[str]], object]]] = {
-    names.ASK_TOPOLOGY: ("topologies", lambda text, problems: _words(text, _shape, problems)),
+    names.ASK_TOPOLOGY: ("topologies", _shapes),
     names.ASK_ACCELERATOR: ("accelerators", lambda text, problems: _words(text, _model, problems)),
     names.ASK_CAPACITY: ("capacity", lambda text, problems: _words(text, _capacity, problems)),
     names.ASK_CONSTRAINTS: ("constraints", _constraints),

@@ -107,14 +107,16 @@ def with_affinity_size(size: int, affinity: Json | None) -> int:
 
 def template_paths(kind: Kind, document: Json) -> list[tuple[Slot, Path, int]]:
     """Each template that is present: its slot, its path, and its index in the slot's list."""
-    found = []
+    found: list[tuple[Slot, Path, int]] = []
     for slot in kind.slots:
         head, tail = _split(slot.path)
-        if tail is None:
-            paths = [(slot, head, 0)]
-        else:
-            paths = [(slot, (*head, index, *tail), index) for index in range(len(get(document, head) or ()))]
-        found += [each for each in paths if get(document, each[1]) is not None] if head else paths
+        reached = get(document, head) if head else document
+        if tail is not None:
+            for index, item in enumerate(reached or ()):
+                if get(item, tail) is not None:
+                    found.append((slot, (*head, index, *tail), index))
+        elif reached is not None:
+            found.append((slot, head, 0))
     return found
 
 
@@ -133,11 +135,7 @@ def read_templates(kind: Kind, document: Json, devices: Devices = NO_DEVICES, na
             resource, chips = resource or claimed.resource, chips if chips < 0 else chips + claimed.chips
         templates.append(
             Template(
-                name=f"template {shown(name)}" if name else ".".join(map(str, path)) or kind.name,
-                path=path,
-                slot=slot,
-                root=root,
-                pod=pod,
+                *(f"template {shown(name)}" if name else ".".join(map(str, path)) or kind.name, path, slot, root, pod),
                 annotations=(pod.get("metadata") or EMPTY).get("annotations") or EMPTY,
                 selector=spec.get("nodeSelector") or EMPTY,
                 resource=resource,
