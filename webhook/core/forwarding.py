@@ -27,7 +27,7 @@ from webhook.core.workloads.ask import annotation_text, parse_ask
 from webhook.core.workloads.kinds import JOBSET
 from webhook.core.workloads.request import Workload, read_workload
 from webhook.core.workloads.schema import JOB_TEMPLATE, typed
-from webhook.core.workloads.templates import UnreadableError
+from webhook.core.workloads.templates import UnreadableError, required_terms
 
 # The first patch holds the annotations, so that the user's own win. The last holds what is for Kueue.
 _FIRST, _LAST = names.PREFIX + "webhook", names.PREFIX + "queue"
@@ -94,14 +94,26 @@ def _as_before(patches: list[Json], old: list[Json]) -> list[Json]:
     """For a file that is applied again."""
     stored, present = {each.get("manager"): each for each in old}, {each.get("manager") for each in patches}
     if _LAST in stored:
+        told = _keys_told(stored[_LAST])
         for index, patch in enumerate(patches):
             was = stored.get(patch.get("manager"))
             had = {key for _, job in _jobs_in(was or EMPTY) for key in get(job, _SELECTOR) or ()}
-            lifted = [key for key in _LISTED_BY if was and key not in had and key in str(stored[_LAST])]
+            lifted = [key for key in _LISTED_BY if was and key not in had and key in told]
             patches[index] = _without_selectors([patch], lifted)[0][0]
     for manager in (each for each in (_FIRST, _LAST) if each in stored and each not in present):
         patches.insert(list(stored).index(manager), stored[manager])
     return patches
+
+
+def _keys_told(last: Json) -> set[str]:
+    """The node labels that our patch for Kueue selects or lists."""
+    keys: set[str] = set()
+    for _, job in _jobs_in(last):
+        terms = required_terms(get(job, (*_POD, "spec", "affinity")))
+        keys.update(
+            get(job, _SELECTOR) or (), (each["key"] for term in terms for each in term.get("matchExpressions") or ())
+        )
+    return keys
 
 
 def _runtime(workload: Workload, snapshot: Snapshot) -> Json:

@@ -8,11 +8,10 @@ from webhook.core.inventory.snapshot import Snapshot
 from webhook.core.placement import queues
 from webhook.core.placement.alternatives import Option, in_turn
 from webhook.core.placement.assign import Booked
-from webhook.core.placement.listing import hosts_of
 from webhook.core.placement.modes import Keep
 from webhook.core.placement.wishes import Offer, own_wish
 from webhook.core.providers import tpu
-from webhook.core.providers.gke import warden
+from webhook.core.providers.gke import hardware, warden
 from webhook.core.render.edit import Group
 from webhook.core.render.templates import Routed
 from webhook.core.tree import Path
@@ -78,7 +77,7 @@ def _sized(routed: Routed, option: Option | None, snapshot: Snapshot) -> Routed:
     if shape not in options.shapes:
         shape = (option and option.topology) or options.shapes[0]
         sized = f"sized to {shape}" + ("" if snapshot.inventory else "; no cluster state")
-    hosts = hosts_of(pods, shape)
+    hosts = hardware.hosts_in(shape, pods.need.chips)
     counts = dict.fromkeys(("parallelism", "completions"), hosts)
     return replace(
         routed,

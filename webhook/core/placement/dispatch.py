@@ -40,6 +40,7 @@ class _Dispatch:
         self._now = now
         self._thorough = thorough
         self._steps = Steps(snapshot, now)
+        self._lines: dict[tuple[int, int | None], str] = {}  # Gangs that want the same are told the same.
 
     def run(self, worded: bool) -> Orders:
         inventory, roster = self._inventory, self._inventory.roster
@@ -141,7 +142,10 @@ class _Dispatch:
             return
         turn = asking.current_turn(gang, life.note_of(gang, inventory, now), now)
         signal = self._autoscaler_signal(gang, state, turn, served.could_fit)
-        line = words.waiting_line(gang.first.wish, served.outcome, turn=turn if signal else None)
+        key = (id(served), turn if signal else None)
+        if key not in self._lines:
+            self._lines[key] = words.waiting_line(gang.first.wish, served.outcome, turn=key[1])
+        line = self._lines[key]
         self._take(
             state,
             signal,

@@ -41,9 +41,8 @@ class _Kept:
         reason = because(self._why, waiter=waiter)
         if wanted.fit:
             self.parts.append((wanted, reason))
-            return
-        for profile in wanted.profiles:
-            self.profiles.setdefault(profile, reason)
+        else:
+            self.profiles = dict.fromkeys(wanted.profiles, reason) | self.profiles
 
     def remove(self, queue: int) -> bool:
         """Nobody in that queue waits any longer. Returns whether it kept any room."""

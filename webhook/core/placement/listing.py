@@ -50,8 +50,9 @@ class Listing(Struct, frozen=True):
     def family(self) -> hardware.Family | None:
         return hardware.FAMILIES.get(self.accelerators[0] or "") if len(self.accelerators) == 1 else None
 
-    def hosts_in(self, own: str) -> int:
-        return hardware.hosts_in(own, self.chips) if self.is_tpu else 1
+    def hosts_in(self, own: str | None) -> int:
+        """Of the job's own shape; 1 where that is unknown or it uses no TPU."""
+        return hardware.hosts_in(own, self.chips) if own and self.is_tpu else 1
 
 
 def listing_of(
@@ -93,11 +94,6 @@ def listing_of(
         is_child=pods.is_child,
         may_resize=is_job and pods.may_resize,
     )
-
-
-def hosts_of(pods: PodSet, own: str | None) -> int:
-    """The hosts in the job's own shape; 1 where that is unknown or it uses no TPU."""
-    return hardware.hosts_in(own, pods.need.chips) if own and pods.need.resource == tpu.RESOURCE else 1
 
 
 def _count(value: object) -> int | str | None:

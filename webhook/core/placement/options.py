@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from webhook.core import names
 from webhook.core.inventory.snapshot import Snapshot
 from webhook.core.placement.domains import domains_of
-from webhook.core.placement.listing import hosts_of, listing_of
+from webhook.core.placement.listing import listing_of
 from webhook.core.placement.lists import implied_for, listed_for, without_excluded
 from webhook.core.placement.shapes import shapes_of
 from webhook.core.placement.ties import ties_of
@@ -81,14 +81,15 @@ def options_of(pods: PodSet, defaults: Ask, snapshot: Snapshot, remarks: Remarks
     fixed = not pods.template.selector.keys().isdisjoint((*hardware.OWN_FALLBACK, *hardware.SHAPE_PARTICULARS))
     topologies = own_topologies or ((None if fixed else defaults.topologies) if quiet else ask.topologies)
     by_model = listed.model_key == tpu.MODEL
-    shapes, said = shapes_of(listing_of(pods, topologies or (), quiet, accelerators, dynamic, by_model))
+    listing = listing_of(pods, topologies or (), quiet, accelerators, dynamic, by_model)
+    shapes, said = shapes_of(listing)
     remarks += said
     kept = shapes.topologies and without_excluded(
         pods, tpu.TOPOLOGY, shapes.topologies, remarks, None if quiet else names.ASK_TOPOLOGY
     )
     if kept:
         lists = ({tpu.MODEL: accelerators} if by_model else {}) | {tpu.TOPOLOGY: kept} | lists
-    hosts, domains = hosts_of(pods, shapes.own), domains_of(pods, lists, remarks)
+    hosts, domains = listing.hosts_in(shapes.own), domains_of(pods, lists, remarks)
     if ask.group or ask.group_size:
         _check_group(pods, remarks)
     if ask.together == "pod" and hosts > 1:
