@@ -28,7 +28,7 @@ class UnusableInput(click.ClickException):
 class Document(Struct, frozen=True):
     source: str
     value: Any
-    node: yaml.Node | None = None  # If it was YAML.
+    spelling: yaml_text.Spelling = None  # If it was YAML.
 
 
 def read_documents(paths: Iterable[str]) -> Iterator[Document]:
@@ -99,7 +99,7 @@ def documents_in(source: str, text: str) -> Iterator[Document]:
         raise UnusableInput(f"{source}: it is nested too deeply") from error
 
 
-def _parse(text: str) -> Iterable[tuple[Any, yaml.Node | None]]:
+def _parse(text: str) -> Iterable[tuple[Any, yaml_text.Spelling]]:
     try:
         # JSON is YAML too, but this is many times faster, and also takes objects in a row, as jq prints them.
         return [(msgspec.json.decode(each), None) for each in _BETWEEN_OBJECTS.split(text)]

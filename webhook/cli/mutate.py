@@ -48,7 +48,9 @@ def mutate(output: str, **inputs: Any) -> None:
         elif output == "json":
             everything.append(value)
         else:
-            chunks.append((b"---\n" if chunks else b"") + yaml_text.dump(value, document.value, document.node).encode())
+            chunks.append(
+                (b"---\n" if chunks else b"") + yaml_text.dump(value, document.value, document.spelling).encode()
+            )
     if everything:
         chunks.append(msgspec.json.format(msgspec.json.encode(_as_one(everything))) + b"\n")
     # Only now: a file that cannot be read must not leave half of the output to be applied.

@@ -1,183 +1,290 @@
 """YAML as kubectl reads it, and written back with each untouched scalar spelt as it was.
 
 PyYAML's own rules differ from kubectl's on `12:30`, `1e3`, `y` and dates, so a load and dump would retype them.
+This works on libyaml's events, because PyYAML's nodes take longer to make and to write than all else in a command.
 """
 
+import io
+import math
 import re
+from collections import deque
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
 import yaml
-from yaml import MappingNode, Node, ScalarNode, SequenceNode
+from yaml import AliasEvent, MappingEndEvent, MappingStartEvent, ScalarEvent, SequenceEndEvent, SequenceStartEvent
 
 MAX_DEPTH = 100
 MAX_ALIASED_BYTES = 16 << 20  # What a file's aliases may expand to.
 _VALUE_BYTES = 16
+_TOO_DEEP = f"it is nested over {MAX_DEPTH} levels deep"
+
+# How a value was written. A scalar's is its event. A collection's is a list: its opening event, the spelling of
+# each item or of each key and value, and its closing event. An alias shares the spelling of its anchor.
+Spelling = Any
 
 _TAG = "tag:yaml.org,2002:"
-_STR = _TAG + "str"
-_TRUE = ("y", "yes", "true", "on")
-_NOT_TEXT = re.compile(
-    "(?P<null>~|null|Null|NULL|)"
-    "|(?P<bool>[yYnN]|yes|Yes|YES|no|No|NO|true|True|TRUE|false|False|FALSE|on|On|ON|off|Off|OFF)"
-    "|(?P<int>[-+]?(?:0|[1-9][0-9_]{0,30}|0o?[0-7_]{1,30}|0x[0-9a-fA-F_]{1,20}|0b[01_]{1,70}))"
-    r"|(?P<float>[-+]?(?:\.[0-9]{1,30}|[0-9]{1,30}(?:\.[0-9]{0,30})?)(?:[eE][-+]?[0-9]{1,2})?)"
-    "|(?P<merge><<)"
-)
-_DEFAULT_TAGS = {ScalarNode: _TAG + "str", SequenceNode: _TAG + "seq", MappingNode: _TAG + "map"}
+_TAGGED = {
+    _TAG + "null": ("null", (type(None),)),
+    _TAG + "bool": ("true or false", (bool,)),
+    _TAG + "int": ("a number", (int,)),
+    _TAG + "float": ("a number", (int, float)),
+}
+_WORDS = {
+    form: value
+    for value, words in ((None, "~ null"), (True, "y yes true on"), (False, "n no false off"))
+    for word in words.split()
+    for form in (word, word.title(), word.upper())
+}
+_INTEGER = re.compile("[-+]?(?:(?P<octal>0[0-7]*)|[1-9][0-9]{0,19}|0[oO][0-7]+|0[xX][0-9a-fA-F]+|0[bB][01]+)")
+_FLOAT = re.compile(r"[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?")
+# Text that no YAML reader takes for anything else, but for `_WORDS`.
+_is_safely_plain = re.compile(r"[A-Za-z/]|[1-9][0-9]*x").match
+
+_UNTAGGED = (True, True)  # Even where the emitter has to add quotes, as for `a:b` inside brackets.
+_MAP_START, _MAP_END = MappingStartEvent(None, None, True, flow_style=False), MappingEndEvent()
+_LIST_START, _LIST_END = SequenceStartEvent(None, None, True, flow_style=False), SequenceEndEvent()
+_ENDS = {MappingEndEvent: _MAP_END, SequenceEndEvent: _LIST_END, yaml.DocumentEndEvent: None}
+_BEFORE = (yaml.StreamStartEvent(), yaml.DocumentStartEvent())
+_AFTER = (yaml.DocumentEndEvent(), yaml.StreamEndEvent())
 
 
 class LimitError(yaml.YAMLError):
     pass
 
 
-@lru_cache(maxsize=4096)
-def _plain_tag(text: str) -> str:
-    match = _NOT_TEXT.fullmatch(text)
-    return f"{_TAG}{match.lastgroup}" if match else _STR
+def load_all(text: str) -> Iterator[tuple[Any, Spelling]]:
+    """Each document's value and spelling."""
+    return _Reader(text).documents()
 
 
-class _KubectlRules:
-    def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
-        return _plain_tag(value) if kind is ScalarNode and implicit[0] else _DEFAULT_TAGS[kind]
-
-
-class _Loader(_KubectlRules, yaml.CBaseLoader):
-    depth = 0
-
-    # The C composer recurses, and these are its only hooks.
-    def descend_resolver(self, current_node: Any, current_index: Any) -> None:
-        self.depth += 1
-        if self.depth > MAX_DEPTH:
-            raise LimitError(f"it is nested over {MAX_DEPTH} levels deep")
-
-    def ascend_resolver(self) -> None:
-        self.depth -= 1
-
-
-class _Dumper(_KubectlRules, yaml.CBaseDumper):
-    pass
-
-
-def load_all(text: str) -> Iterator[tuple[Any, Node]]:
-    """Each document's value, and the node that remembers its spelling."""
-    reader = _Reader()
-    for node in yaml.compose_all(text, _Loader):
-        reader.seen.clear()
-        yield reader.value(node, 0)[0], node
-
-
-def dump(value: Any, original: Any = None, node: Node | None = None) -> str:
-    """`node` is where `original` was read from: what `value` shares with it is written as it was."""
-    text: str = yaml.serialize(_node_for(value, original, node), Dumper=_Dumper, allow_unicode=True, width=1 << 20)
-    return text
+def dump(value: Any, original: Any = None, spelling: Spelling = None) -> str:
+    """`spelling` is that of `original`: what `value` shares with it is written as it was."""
+    writer, text = _Writer(), io.StringIO()
+    writer.write(value, original, spelling)
+    emit = yaml.CBaseDumper(text, allow_unicode=True, width=1 << 20).emit
+    deque(map(emit, (*_BEFORE, *writer.events, *_AFTER)), maxlen=0)  # The quickest loop there is.
+    return text.getvalue()
 
 
 class _Reader:
-    def __init__(self) -> None:
-        self.seen: dict[int, tuple[Any, int]] = {}
+    def __init__(self, text: str) -> None:
+        self._events: Iterator[Any] = iter(yaml.CBaseLoader(text).get_event, None)
+        self._anchors: dict[str, tuple[Any, Spelling]] = {}
+        self._extents: dict[int, tuple[int, int]] = {}
         self._aliased = 0
 
-    def value(self, node: Node, depth: int) -> tuple[Any, int]:
-        """The value, and its size with all aliases expanded."""
-        if known := self.seen.get(id(node)):
-            self._aliased += known[1]
-            if self._aliased > MAX_ALIASED_BYTES:
-                raise LimitError(f"its aliases expand to over {MAX_ALIASED_BYTES >> 20} MiB")
-            return known
+    def documents(self) -> Iterator[tuple[Any, Spelling]]:
+        for event in self._events:
+            if type(event) is yaml.DocumentStartEvent:
+                self._anchors.clear()
+                self._extents.clear()
+                [value], [spelling, _] = self._filled([], [], 0)
+                yield value, spelling
+
+    def _filled(self, value: Any, spelling: Spelling, depth: int) -> tuple[Any, Spelling]:
+        """With all that comes before the end of this list, map or document."""
         if depth > MAX_DEPTH:
+            raise LimitError(_TOO_DEEP)
+        is_list = type(value) is list
+        key: Spelling = None  # Of the value that comes next.
+        spelt: Spelling
+        for event in self._events:
+            kind = type(event)
+            # The two commonest kinds are spared a call.
+            if kind is ScalarEvent and event.implicit[0] and not (event.anchor or event.tag):
+                item, spelt = _plain(event.value)
+            elif kind is MappingStartEvent and not event.anchor:
+                item, spelt = self._filled({}, [event], depth + 1)
+            elif kind in _ENDS:
+                spelling.append(_ENDS[kind])
+                break
+            else:
+                item, spelt = self._other(event, depth)
+            spelling.append(spelt)
+            if is_list:
+                value.append(item)
+            elif key is None:
+                key = spelt
+                if type(spelt) is list:
+                    raise _error(event, "a key must be text; if this is a {{ placeholder }}, fill it in first")
+            elif key.value == "<<" and _merges(key):
+                _merge(value, item, event)
+                key = None
+            else:
+                value[key.value], key = item, None  # As in kubectl, the last of a repeated key wins.
+        return value, spelling
+
+    def _other(self, event: Any, depth: int) -> tuple[Any, Spelling]:
+        kind = type(event)
+        if kind is AliasEvent:
+            return self._alias(event, depth)
+        value = {} if kind is MappingStartEvent else [] if kind is SequenceStartEvent else _scalar(event)
+        spelling = event if kind is ScalarEvent else [event]
+        if event.anchor:
+            self._anchors[event.anchor] = value, spelling
+        return (value, spelling) if kind is ScalarEvent else self._filled(value, spelling, depth + 1)
+
+    def _alias(self, event: Any, depth: int) -> tuple[Any, Spelling]:
+        if event.anchor not in self._anchors:
+            raise _error(event, "found undefined alias")
+        value, spelling = self._anchors[event.anchor]
+        if type(spelling) is list and type(spelling[-1]) not in _ENDS:
             raise LimitError("an alias refers to the value that holds it")
-        value: Any
-        size = _VALUE_BYTES
-        if isinstance(node, ScalarNode):
-            value, size = _scalar(node), size + len(node.value)
-        elif isinstance(node, SequenceNode):
-            items = [self.value(item, depth + 1) for item in node.value]
-            value, size = [item for item, _ in items], size + sum(each for _, each in items)
-        else:
-            value = {}
-            for key, child in node.value:
-                item, child_size = self.value(child, depth + 1)
-                size += child_size + len(key.value)
-                if key.tag != _TAG + "merge":
-                    value[_key(key)] = item  # As in kubectl, the last of a repeated key wins.
-                    continue
-                for merged in reversed(item) if isinstance(item, list) else [item]:
-                    if not isinstance(merged, dict):
-                        raise _error(child, "'<<' must merge a map, or a list of maps")
-                    value.update(merged)
-        self.seen[id(node)] = (value, size)
-        return value, size
+        size, levels = self._extent(spelling)
+        self._aliased += size
+        if self._aliased > MAX_ALIASED_BYTES:
+            raise LimitError(f"its aliases expand to over {MAX_ALIASED_BYTES >> 20} MiB")
+        if depth + levels > MAX_DEPTH:
+            raise LimitError(_TOO_DEEP)
+        return value, spelling
+
+    def _extent(self, spelling: Spelling) -> tuple[int, int]:
+        """Its size and its levels, with all aliases expanded."""
+        if type(spelling) is not list:
+            return _VALUE_BYTES + len(spelling.value), 0
+        if id(spelling) not in self._extents:
+            parts = [self._extent(each) for each in spelling[1:-1]]
+            keys = len(parts) // 2 if spelling[-1] is _MAP_END else 0
+            size = _VALUE_BYTES * (1 - keys) + sum(size for size, _ in parts)
+            self._extents[id(spelling)] = size, 1 + max((levels for _, levels in parts), default=0)
+        return self._extents[id(spelling)]
 
 
-def _key(node: Node) -> str:
-    if not isinstance(node, ScalarNode):
-        raise _error(node, "a key must be text; if this is a {{ placeholder }}, fill it in first")
-    return str(node.value)
+def _merges(key: ScalarEvent) -> bool:
+    return key.value == "<<" and (key.implicit[0] or key.tag == _TAG + "merge")
 
 
-def _scalar(node: ScalarNode) -> Any:
-    text: str = node.value
-    if node.tag == _DEFAULT_TAGS[ScalarNode]:
+def _merge(value: dict[str, Any], item: Any, event: Any) -> None:
+    for merged in reversed(item) if isinstance(item, list) else [item]:
+        if not isinstance(merged, dict):
+            raise _error(event, "'<<' must merge a map, or a list of maps")
+        value.update(merged)
+
+
+@lru_cache(maxsize=4096)
+def _plain(text: str) -> tuple[Any, ScalarEvent]:
+    """What an unquoted scalar means, and one event for all that are spelt so."""
+    text = text or "null"  # An empty one would be written back as '' inside braces.
+    return _WORDS[text] if text in _WORDS else _number_or_text(text), ScalarEvent(None, None, _UNTAGGED, text)
+
+
+def _number_or_text(text: str) -> int | float | str:
+    digits = text.replace("_", "")
+    if text[0] in "._" and digits != text:
         return text
-    try:
-        match node.tag.removeprefix(_TAG):
-            case "null":
-                node.value = text or "null"  # An empty one would be written back as '' inside braces.
-                return None
-            case "bool":
-                return text.lower() in _TRUE
-            case "int":
-                digits = text.replace("_", "")
-                return int(digits, 8 if re.fullmatch("[-+]?0[0-7]+", digits) else 0)
-            case "float":
-                return float(text)
-    except ValueError:
-        raise _error(node, "this is not a number; quote it") from None
-    return text
+    if (match := _INTEGER.fullmatch(digits)) and -(2**63) <= (whole := int(digits, 8 if match["octal"] else 0)) < 2**64:
+        return whole
+    return number if _FLOAT.fullmatch(digits) and math.isfinite(number := float(digits)) else text
 
 
-def _error(node: Node, problem: str) -> yaml.YAMLError:
-    return yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+def _scalar(event: ScalarEvent) -> Any:
+    """One with quotes, an anchor or a tag. The event is made fit to be written back."""
+    if event.tag == "!":  # It makes text of anything, but the emitter would drop it.
+        event.tag, event.implicit = None, (False, True)
+    if not event.implicit[0] and event.tag not in _TAGGED:
+        return event.value
+    value, plain = _plain(event.value)
+    event.value = plain.value
+    if event.tag is None:
+        event.implicit = _UNTAGGED
+        return value
+    name, types = _TAGGED[event.tag]
+    if type(value) not in types:
+        raise _error(event, f"this is not {name}; quote it")
+    return float(value) if float in types else value
 
 
-# Text that no YAML reader takes for anything else. The dumper quotes whatever its own rules would misread.
-_is_safely_plain = re.compile(r"[A-Za-z/]|[0-9]+x").match
+def _error(event: Any, problem: str) -> yaml.YAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
 
 
-def _node_for(value: Any, original: Any, node: Node | None) -> Node:
-    if node is not None and value is original:
-        return node
-    if isinstance(value, dict):
-        old: dict[str, tuple[Node, Node]] = {}
-        if isinstance(node, MappingNode) and isinstance(original, dict):
-            old = {key.value: (key, child) for key, child in node.value}
-            if "<<" in old:  # A merge may override the keys before it.
-                keys = list(old)
-                old = {key: old[key] for key in keys[keys.index("<<") + 1 :]}
-        pairs = [
-            (old[key][0], _node_for(item, original[key], old[key][1]))
-            if key in old
-            else (_text_node(key), _node_for(item, None, None))
-            for key, item in value.items()
-        ]
-        return MappingNode(_TAG + "map", pairs, flow_style=False)
-    if isinstance(value, list):
-        earlier = list(zip(original, node.value, strict=True)) if isinstance(node, SequenceNode) else []
-        earlier += [(None, None)] * len(value)
-        items = [_node_for(item, *was) for item, was in zip(value, earlier, strict=False)]
-        return SequenceNode(_TAG + "seq", items, flow_style=False)
-    if node is not None and type(value) is type(original) and value == original:
-        return node
-    return _text_node(value) if isinstance(value, str) else _other_node(value)
+class _Writer:
+    def __init__(self) -> None:
+        self.events: list[yaml.Event] = []
+        self._anchors: dict[str, Spelling] = {}  # Those written so far.
+
+    def write(self, value: Any, original: Any, spelling: Spelling) -> None:
+        kind = type(value)
+        if spelling is None or kind is not type(original):
+            self._new(value)
+        elif value is original:
+            self._copy(spelling)
+        elif kind is dict:
+            self._changed_map(value, original, spelling)
+        elif kind is list:
+            self.events.append(_LIST_START)
+            for item, was, spelt in zip(value, original, spelling[1:], strict=False):
+                self.write(item, was, spelt)
+            for item in value[len(original) :]:
+                self._new(item)
+            self.events.append(_LIST_END)
+        elif value == original:
+            self._copy(spelling)
+        else:
+            self._new(value)
+
+    def _changed_map(self, value: dict[str, Any], original: dict[str, Any], spelling: Spelling) -> None:
+        events, places = self.events, {}
+        for at in range(1, len(spelling) - 1, 2):
+            places[name := spelling[at].value] = at
+            if name == "<<" and _merges(spelling[at]):
+                places.clear()  # A merge may override the keys before it.
+        events.append(_MAP_START)
+        for key, item in value.items():
+            if key in places:
+                at = places[key]
+                self._copy(spelling[at])
+                self.write(item, original[key], spelling[at + 1])
+            else:
+                events.append(_text_event(key))
+                self._new(item)
+        events.append(_MAP_END)
+
+    def _copy(self, spelling: Spelling) -> None:
+        """An anchored value is written in full where it first comes, since the place that it had may be gone."""
+        events = self.events
+        event = spelling[0] if type(spelling) is list else spelling
+        if anchor := event.anchor:
+            if self._anchors.get(anchor) is spelling:
+                events.append(AliasEvent(anchor))
+                return
+            self._anchors[anchor] = spelling
+        events.append(event)
+        if event is not spelling:
+            for each in spelling[1:-1]:
+                if type(each) is list or each.anchor:
+                    self._copy(each)
+                else:
+                    events.append(each)
+            events.append(spelling[-1])
+
+    def _new(self, value: Any) -> None:
+        events, kind = self.events, type(value)
+        if kind is str:
+            events.append(_text_event(value))
+        elif kind is dict:
+            events.append(_MAP_START)
+            for key, item in value.items():
+                events.append(_text_event(key))
+                self._new(item)
+            events.append(_MAP_END)
+        elif kind is list:
+            events.append(_LIST_START)
+            for item in value:
+                self._new(item)
+            events.append(_LIST_END)
+        else:
+            events.append(_other_event(value))
 
 
-def _other_node(value: Any) -> Node:
-    if type(value) is int:
-        return ScalarNode(_TAG + "int", str(value))
-    return yaml.representer.SafeRepresenter().represent_data(value)
+@lru_cache(maxsize=4096)
+def _text_event(text: str) -> ScalarEvent:
+    is_plain = _is_safely_plain(text) and text not in _WORDS
+    return ScalarEvent(None, None, _UNTAGGED, text, style="|" if "\n" in text else None if is_plain else "'")
 
 
-def _text_node(text: str) -> Node:
-    return ScalarNode(_STR, text, style="|" if "\n" in text else None if _is_safely_plain(text) else "'")
+@lru_cache(maxsize=4096, typed=True)
+def _other_event(value: float | None) -> ScalarEvent:
+    return ScalarEvent(None, None, _UNTAGGED, yaml.representer.SafeRepresenter().represent_data(value).value)
