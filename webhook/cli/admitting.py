@@ -141,16 +141,16 @@ def _why_not_a_workload(value: Json) -> str:
 
 def _with_text_annotations(value: Any) -> Any:
     """With an unquoted `true` in one of our annotations made the text that the API server needs."""
-    if isinstance(value, list):
-        items = [_with_text_annotations(item) for item in value]
-        return value if all(new is old for new, old in zip(items, value, strict=True)) else items
-    if not isinstance(value, dict):
-        return value
-    changes = {}
-    for key, item in value.items():
-        if isinstance(item, dict | list):
-            if (new := _with_text_annotations(item)) is not item:
-                changes[key] = new
-        elif key in names.ASKS and not isinstance(item, str):
-            changes[key] = annotation_text(item)
-    return value | changes if changes else value
+    result = value
+    for key, item in value.items() if type(value) is dict else enumerate(value):
+        kind = type(item)
+        if kind is dict or kind is list:
+            new = _with_text_annotations(item)
+        elif kind is not str and key in names.ASKS:
+            new = annotation_text(item)
+        else:
+            continue
+        if new is not item:
+            result = value.copy() if result is value else result
+            result[key] = new
+    return result
