@@ -83,6 +83,11 @@ def test_new_text_is_quoted_only_where_a_reader_could_take_it_for_something_else
     )
 
 
+def test_new_values_are_written_in_full_wherever_they_recur():
+    shared = {"a": (1, None)}
+    assert yaml_text.dump([shared, shared, {}]) == "- a:\n  - 1\n  - null\n" * 2 + "- {}\n"
+
+
 def test_a_change_leaves_the_spelling_of_its_neighbours():
     text = 'on: 0755\n"b": [1.10, \'x\']\nc:\n- "kept"\n- old\nd: &d {e: yes}\nf: *d\n'
     assert rewritten(text, lambda value: value | {"c": ["kept", "new"]}) == text.replace("old", "new")

@@ -270,7 +270,7 @@ class _Writer:
                 events.append(_text_event(key))
                 self._new(item)
             events.append(_MAP_END)
-        elif kind is list:
+        elif kind is list or kind is tuple:
             events.append(_LIST_START)
             for item in value:
                 self._new(item)
