@@ -35,7 +35,7 @@ def suits(pod, node):
 
     def holds(each):
         value = labels.get(each["key"])
-        return (value in each["values"] if "values" in each else value is not None) == (
+        return (value in each["values"] if each.get("values") else value is not None) == (
             each["operator"] in ("In", "Exists")
         )
 

@@ -4,6 +4,7 @@ Nothing here changes its input. Untouched branches stay the same objects, so `di
 """
 
 from collections.abc import Mapping
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -71,23 +72,24 @@ def diff(before: Json, after: Json) -> list[Json]:
 def patched(tree: Json, operations: list[Json]) -> Json:
     """With what `diff` gave. Untouched branches are shared, so a YAML alias cannot carry a change to a second place."""
     for operation in operations:
-        steps = [step.replace("~1", "/").replace("~0", "~") for step in operation["path"].split("/")[1:]]
-        tree = _operated(tree, steps, operation)
+        *parents, last = _steps(operation["path"])
+        tree = parent = tree.copy()
+        for step in parents:
+            at = step if type(parent) is dict else int(step)
+            parent[at] = parent = parent[at].copy()
+        at = last if type(parent) is dict else len(parent) if last == "-" else int(last)
+        if operation["op"] == "remove":
+            del parent[at]
+        elif operation["op"] == "add" and type(parent) is list:
+            parent.insert(at, operation["value"])
+        else:
+            parent[at] = operation["value"]
     return tree
 
 
-def _operated(tree: Any, steps: list[str], operation: Json) -> Any:
-    copy = tree.copy()
-    at: Any = steps[0] if type(copy) is dict else len(copy) if steps[0] == "-" else int(steps[0])
-    if len(steps) > 1:
-        copy[at] = _operated(copy[at], steps[1:], operation)
-    elif operation["op"] == "remove":
-        del copy[at]
-    elif operation["op"] == "add" and type(copy) is list:
-        copy.insert(at, operation["value"])
-    else:
-        copy[at] = operation["value"]
-    return copy
+@lru_cache(maxsize=1024)
+def _steps(pointer: str) -> tuple[str, ...]:
+    return tuple(step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:])
 
 
 def _diff_maps(before: Json, after: Json, pointer: str, operations: list[Json]) -> None:

@@ -10,6 +10,7 @@ from webhook.core import names
 from webhook.core.tree import Json
 from webhook.core.workloads.kinds import KINDS
 
+_TYPES: dict[str, Any] = {}
 _MAP = dict[str, Any]
 _RESOURCES = {"limits": _MAP, "requests": _MAP}
 _CONTAINER = {"restartPolicy": Any, "resources": _RESOURCES}
@@ -66,11 +67,13 @@ def _merge(into: Json, path: str | None, fields: Any) -> None:
 
 def typed(name: str, fields: Json) -> Any:
     """A TypedDict for a tree of fields. Each may be absent or null; a key ending in `[]` is a list."""
+    if known := _TYPES.get(text := repr(fields)):
+        return known
     types = {}
     for key, value in fields.items():
         item = typed(key, value) if isinstance(value, dict) else value
         types[key.removesuffix("[]")] = list[item] | None if key.endswith("[]") else item | None  # type: ignore[valid-type]
-    return cast(Any, TypedDict)(name, types, total=False)
+    return _TYPES.setdefault(text, cast(Any, TypedDict)(name, types, total=False))
 
 
 def _workload_fields() -> Json:
