@@ -44,7 +44,7 @@ def mutate(rig: Rig) -> Table:
     commands = [_Command([TOPOROUTE, "mutate", _EXAMPLE], "nodeAffinity"), _Command([sys.executable, "-c", ""], "")]
     one, bare = (cost.seconds for cost in _costs(rig, commands, starts))
     counts = (1, few, 10 * few)
-    costs = _costs(rig, [_Command([TOPOROUTE, "mutate", _documents(rig, n)], "nodeAffinity", n) for n in counts])
+    costs = _costs(rig, [_Command([TOPOROUTE, "mutate", _documents(rig, n, True)], "nodeAffinity", n) for n in counts])
     _, small, large = (cost.megabytes for cost in costs)
     peaks, grown, prompt = (f"{large:.0f} MB", f"{small:.0f} MB"), large / small, one - bare <= 0.2
     rows = [
@@ -53,8 +53,8 @@ def mutate(rig: Rig) -> Table:
         Row(f"Peak memory, {10 * few:,} beside {few:,}", *peaks, grown, "at most 10x", grown <= 10),
     ]
     note = (
-        f"The file is examples/jobset.yaml: medians of {starts} interleaved runs. The documents are copies of it under "
-        f"other names, YAML in and out: medians of {_RUNS} runs, less the time for one document."
+        f"The file is examples/jobset.yaml: medians of {starts} interleaved runs. The documents are copies of it that "
+        f"all differ, YAML in and out: medians of {_RUNS} runs, less the time for one document."
     )
     return Table("`toporoute mutate`", "Beside", rows, note)
 
@@ -62,24 +62,33 @@ def mutate(rig: Rig) -> Table:
 def kyverno(rig: Rig) -> Table:
     """`mutate` on 1,000 documents, beside Kyverno's CLI."""
     count, runs = rig.size((1000, _RUNS), (100, 1))
-    file, policy = _documents(rig, count), HERE / "peers" / "expand-kyverno.yaml"
+    rows = []
+    for what, distinct in (("of one sweep", False), ("that all differ", True)):
+        ours, theirs = _beside_kyverno(rig, _documents(rig, count, distinct), count, runs)
+        rows.append(at_least(f"{count:,} JobSets {what}", count / ours, count / theirs, 4))
+    note = (
+        f"Copies of examples/jobset.yaml, YAML in and out, on one core, with each program's start: medians of {runs} "
+        "interleaved runs. Those of a sweep differ only in name, so toporoute decides once. The others each select a "
+        "reservation of their own. Kyverno applies a ClusterPolicy that only makes the list a required affinity, and "
+        "each document that it prints is shown to allow the same nodes as ours."
+    )
+    return Table("`toporoute mutate` beside Kyverno", f"Kyverno {CONDA_PROGRAMS['kyverno'][1]}", rows, note)
+
+
+def _beside_kyverno(rig: Rig, file: Path, count: int, runs: int) -> list[float]:
+    """Our time, and Kyverno's."""
+    policy = HERE / "peers" / "expand-kyverno.yaml"
     commands = [
         _Command([TOPOROUTE, "mutate", file], "nodeAffinity", count),
         _Command([program("kyverno"), "apply", policy, "--resource", file, "--stdin"], "nodeAffinity", count),
     ]
-    ours, theirs = (cost.seconds for cost in _costs(rig, commands, runs))
+    costs = _costs(rig, commands, runs)
     texts = [file.read_text(), *(_output(rig, command).read_text() for command in commands)]
     # Kyverno reports on its work between the documents.
     streams = (yaml.load_all(re.sub(r"(?m)^(Mutation|pass: ).*", "", text), yaml.CSafeLoader) for text in texts)
     for original, routed, expanded in zip(*(filter(None, stream) for stream in streams), strict=True):
         require_equivalent(original, routed, expanded, "Kyverno", ranked=False)
-    note = (
-        f"Copies of examples/jobset.yaml, YAML in and out, on one core, with each program's start: medians of {runs} "
-        "interleaved runs. Kyverno applies a ClusterPolicy that only makes the list a required affinity, and each "
-        "document that it prints is shown to allow the same nodes as ours."
-    )
-    row = at_least(f"{count:,} JobSets", count / ours, count / theirs, 4)
-    return Table("`toporoute mutate` beside Kyverno", f"Kyverno {CONDA_PROGRAMS['kyverno'][1]}", [row], note)
+    return [cost.seconds for cost in costs]
 
 
 def linear(rig: Rig) -> Table:
@@ -91,7 +100,7 @@ def linear(rig: Rig) -> Table:
         file.write_bytes(Fleet(size).as_list())
     gang = rig.directory / "gang.json"
     gang.write_bytes(workloads.compact(workloads.numbered(workloads.gang("2x4|4x4|4x8", 2), 1)))
-    explaining = [_Command([TOPOROUTE, "explain", _documents(rig, n)], "train-", n) for n in counts]
+    explaining = [_Command([TOPOROUTE, "explain", _documents(rig, n, True)], "train-", n) for n in counts]
     placing = [_Command([TOPOROUTE, "explain", gang, "--cluster", file], "v6e-2x4-b") for file in clusters]
     drawing = [_Command([TOPOROUTE, "capacity", "--cluster", file], "2x4") for file in clusters]
     rows = [
@@ -168,9 +177,12 @@ def _validate(rig: Rig) -> Row:
     return at_most("`/validate`: 16 templates beside 1", large, small, 16)
 
 
-def _documents(rig: Rig, count: int) -> Path:
-    file, text = rig.directory / f"{count}.yaml", _EXAMPLE.read_text()
-    file.write_text("---\n".join(text.replace("name: train\n", f"name: train-{n}\n", 1) for n in range(count)))
+def _documents(rig: Rig, count: int, distinct: bool = False) -> Path:
+    file, text = rig.directory / f"{count}{'-distinct' * distinct}.yaml", _EXAMPLE.read_text()
+    text = text.replace("name: train\n", f"name: train-{workloads.SERIAL}\n", 1)
+    if distinct:
+        text = re.sub(r"( +)nodeSelector:\n", rf"\g<0>\1  {workloads.RESERVATION}: r-{workloads.SERIAL}\n", text)
+    file.write_text("---\n".join(text.replace(workloads.SERIAL, str(number)) for number in range(count)))
     return file
 
 

@@ -73,7 +73,7 @@ def test_the_log_line_is_one_json_object_without_env_values():
     [
         ({"name": "other"}, 1),
         ({"finalizers": ["outside-the-schema"]}, 1),
-        ({"name": None}, 2),
+        ({"name": None, "generateName": "p-"}, 1),
         ({"labels": {"example.com/any": "x"}}, 2),
         ({"ownerReferences": [{"uid": "1"}]}, 2),
     ],

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 import click
-from msgspec import Struct
+import msgspec
+from msgspec import Struct, field
 
 from webhook.cli.documents import Document, UnusableInput, objects_in, read_documents, title
 from webhook.cli.inputs import Command, cluster_options, convert, load_policy, load_store
@@ -18,13 +19,15 @@ from webhook.core.inventory.store import Store
 from webhook.core.policy.spec import Policy
 from webhook.core.providers.cloud import cloud_of
 from webhook.core.providers.table import BY_NAME
+from webhook.core.repeats import Repeats, key_of
 from webhook.core.tree import Json, get, patched, updated
 from webhook.core.workloads.ask import annotation_text
 from webhook.core.workloads.devices import Devices
 from webhook.core.workloads.kinds import KINDS, POD, Kind, kind_of
-from webhook.core.workloads.request import read_workload
+from webhook.core.workloads.request import Workload, read_workload
 
 Purpose = Literal["mutate", "explain"]
+_OBJECT_BYTES = 8  # About what one byte of JSON takes as Python's objects.
 
 
 class Admitted(Struct, frozen=True):
@@ -73,7 +76,7 @@ def admit(
     if [*files, where["cluster"], policy].count("-") > 1:
         raise UnusableInput("standard input can be read once; give '-' for one file only")
     store = load_store(where["cluster"], where["kubeconfig"], warden=one_topology, provider=provider)
-    snapshot = store.snapshot() if store else Snapshot(one_topology, cloud_of(assumed=provider), Devices())
+    snapshot = store.snapshot() if store else Snapshot(one_topology, cloud_of(assumed=provider), devices=Devices())
     admission = Admission(purpose, store, snapshot, load_policy(policy) if policy else None)
     for path in files:
         document = None
@@ -92,6 +95,7 @@ class Admission(Struct, frozen=True):
     store: Store | None
     snapshot: Snapshot
     policy: Policy | None
+    repeats: Repeats[Decision] = field(default_factory=Repeats)
 
     def of(self, value: Json, source: str) -> Admitted:
         kind = kind_of(value)
@@ -118,12 +122,20 @@ class Admission(Struct, frozen=True):
         if store and kind is POD and store.inventory.roster.member(key := f"{namespace}/{get(metadata, ('name',))}"):
             store.set(PODS, key, None)  # It is in the cluster too, and does not wait behind itself.
         workload = read_workload(kind, submitted, namespace=namespace, purpose=self.purpose, now=time.time())
-        decision = evaluate(workload, policy, self.snapshot)
+        decision = self._decide(workload, policy)
         # As in a cluster, each workload finds the room that those before it left.
         if store:
             for change in (*decision.changes, *decision.foreseen):
                 store.set_booking(change.key, change.booking)
         return Admitted(value, patched(written, decision.patch), decision, policy)
+
+    def _decide(self, workload: Workload, policy: Policy | None) -> Decision:
+        key = key_of(workload, policy, self.snapshot)
+        if (decision := self.repeats.get(key)) is None:
+            decision = evaluate(workload, policy, self.snapshot)
+            if key and decision.is_repeatable:
+                self.repeats.keep(key, decision, _OBJECT_BYTES * len(msgspec.json.encode(decision.patch)))
+        return decision
 
 
 def _why_not_a_workload(value: Json) -> str:

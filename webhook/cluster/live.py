@@ -151,7 +151,7 @@ class LiveCluster:
             return self._evaluate(workload, replace(self.store.snapshot(), unsure=failure))
 
     def _evaluate(self, workload: Workload, snapshot: Snapshot) -> Decision:
-        return evaluate(replace(workload, now=time.time()), self.store.policy_for(workload.namespace), snapshot)
+        return evaluate(workload.at(time.time()), self.store.policy_for(workload.namespace), snapshot)
 
     def _snapshot(self) -> Snapshot:
         snapshot = self.store.snapshot()

@@ -33,9 +33,8 @@ class Decision(Struct):
     summary: str = ""  # The line written to toporoute.dev/decision.
     wins: list[str] = []  # For each routed template: the rank of its choice, "joined", "list" or "waiting".
     events: list[Tell] = []
-    # If not, the same decoded fields give the same decision, under any name, while the cluster's facts stand.
-    used_room: bool = False
-    # If it used room only to read the booking that it relies on: when that was made. It holds while that does.
+    is_repeatable: bool = False  # As `repeats.py` has it.
+    # If it read no more than the booking that it relies on: when that was made. It can be repeated while that holds.
     holds_with: float = 0.0
 
     @property

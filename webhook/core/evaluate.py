@@ -20,7 +20,7 @@ from webhook.core import names
 from webhook.core.causes import Cause, classify
 from webhook.core.decision import Decision
 from webhook.core.forwarding import forward
-from webhook.core.inventory.snapshot import Snapshot
+from webhook.core.inventory.snapshot import Facts, Snapshot
 from webhook.core.policy.judge import judge
 from webhook.core.policy.rehearsal import would_drop
 from webhook.core.policy.spec import Policy
@@ -39,7 +39,7 @@ NO_CLUSTER = Snapshot()
 
 def evaluate(workload: Workload, policy: Policy | None = None, snapshot: Snapshot = NO_CLUSTER) -> Decision:
     decision = Decision()
-    workload = workload.within(snapshot.cloud, snapshot.devices)
+    workload = replace(workload, cloud=snapshot.cloud, occasion=workload.occasion.among(snapshot.devices))
     try:
         if workload.unreadable:
             raise UnreadableError(workload.unreadable)
@@ -67,47 +67,47 @@ def evaluate(workload: Workload, policy: Policy | None = None, snapshot: Snapsho
     if decision.faults:
         decision.patch, decision.changes, decision.foreseen, decision.wins = [], [], [], []
         decision.faults = list(dict.fromkeys(decision.faults))
+    decision.is_repeatable = not (workload.occasion.was_read or decision.events)
     return decision
 
 
 def _note_claims(workload: Workload, decision: Decision) -> None:
     """What a claim asks for is in another object, which may have been created only a moment ago."""
-    decision.used_room = True
     templates = workload.templates(workload.object) if workload.old is None else ()
     decision.is_early = any(each.claimed.unknown for each in templates)
 
 
-def _mutated(cause: Cause, workload: Workload, policy: Policy | None, snapshot: Snapshot, decision: Decision) -> Json:
+def _mutated(cause: Cause, workload: Workload, policy: Policy | None, facts: Facts, decision: Decision) -> Json:
     match cause:
         case Cause.CREATED:
-            return route(workload, policy, snapshot, decision)
+            return route(workload, policy, facts, decision)
         case Cause.CHILD:
-            return _child(workload, policy, snapshot, decision)
-        case Cause.REINVOKED if snapshot.inventory:
+            return _child(workload, policy, facts, decision)
+        case Cause.REINVOKED if facts.has_state:
             return without_pin(workload.object)
         case Cause.FORWARDED:
-            return forward(workload, policy, snapshot, decision)
+            return forward(workload, policy, facts, decision)
         case Cause.UPDATED:
-            return _updated(workload, policy, snapshot, decision)
+            return _updated(workload, policy, facts, decision)
     return workload.object
 
 
-def _child(workload: Workload, policy: Policy | None, snapshot: Snapshot, decision: Decision) -> Json:
-    pod = narrow_only(workload, policy, snapshot, decision)
+def _child(workload: Workload, policy: Policy | None, facts: Facts, decision: Decision) -> Json:
+    pod = narrow_only(workload, policy, facts, decision)
     if get(pod, (*LABELS, names.KUEUE_POD_SET)) and not get(pod, (*ANNOTATIONS, names.WISH)):
         return updated(pod, ANNOTATIONS, {names.DECISION: words.kueue_line(get(pod, ("spec", "nodeSelector")) or {})})
     return pod
 
 
-def _updated(workload: Workload, policy: Policy | None, snapshot: Snapshot, decision: Decision) -> Json:
+def _updated(workload: Workload, policy: Policy | None, facts: Facts, decision: Decision) -> Json:
     kind, old = workload.kind, workload.old or {}
     after = carry_over.pod(workload.object, old) if kind is POD else carry_over.carry_over(kind, workload.object, old)
     for template in workload.templates(after) if kind.role is Role.DEFERRED else ():
         if variables.has_variables(template.pod):
-            whole = get(workload.whole(), template.pod_path)
+            whole = get(workload.occasion.whole(), template.pod_path)
             after = put(after, template.pod_path, variables.after_merge(template.pod, whole))
     if kind.role is Role.DEFERRED and carry_over.scheduling_differs(kind, after, old):
-        after = route(replace(workload, object=after), policy, snapshot, decision)
+        after = route(replace(workload, object=after), policy, facts, decision)
         return after if decision.summary else updated(after, ANNOTATIONS, {names.DECISION: None})
     if carry_over.asks_differ(kind, after, old):
         decision.warnings.append(

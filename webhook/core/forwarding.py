@@ -8,10 +8,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from webhook.core import names
 from webhook.core.decision import Decision
-from webhook.core.inventory.snapshot import Snapshot
+from webhook.core.inventory.snapshot import Facts
 from webhook.core.policy.judge import judge
 from webhook.core.policy.spec import Policy
 from webhook.core.providers import tpu
@@ -39,7 +40,7 @@ _PatchFields: Any = typed("Patch", put({"manager": str}, (*_JOBS[:-1], "replicat
 _LISTED_BY = {tpu.TOPOLOGY: names.ASK_TOPOLOGY} | dict.fromkeys(MODEL_LABELS, names.ASK_ACCELERATOR)
 
 
-def forward(workload: Workload, policy: Policy | None, snapshot: Snapshot, decision: Decision) -> Json:
+def forward(workload: Workload, policy: Policy | None, facts: Facts, decision: Decision) -> Json:
     document, kind = workload.object, workload.kind
     if workload.old is None:
         ask = parse_ask(get(document, ANNOTATIONS))
@@ -59,7 +60,7 @@ def forward(workload: Workload, policy: Policy | None, snapshot: Snapshot, decis
     except msgspec.ValidationError as error:
         raise UnreadableError(str(error).replace("$", kind.forward_to)) from error
     if workload.old is None:
-        patches = _with_ours(workload, patches, policy, snapshot, decision)
+        patches = _with_ours(workload, patches, policy, facts, decision)
     else:
         patches = _as_before(patches, get(workload.old, path) or [])
     result: Json = put(document, path, patches) if patches else document
@@ -67,7 +68,7 @@ def forward(workload: Workload, policy: Policy | None, snapshot: Snapshot, decis
 
 
 def _with_ours(
-    workload: Workload, patches: list[Json], policy: Policy | None, snapshot: Snapshot, decision: Decision
+    workload: Workload, patches: list[Json], policy: Policy | None, facts: Facts, decision: Decision
 ) -> list[Json]:
     annotations = get(workload.object, ANNOTATIONS)
     asks = {key: annotation_text(annotations[key]) for key in names.ASKS if key in annotations}
@@ -76,14 +77,14 @@ def _with_ours(
         return patches
     theirs = [patch for patch in patches if patch.get("manager") != _FIRST]
     last = []
-    if get(workload.object, (*LABELS, names.QUEUE)) and (job := _foreseen_job(workload, theirs, snapshot)):
-        routed = _routed_pod(_jobset_of(workload, job, asks), policy, snapshot, decision)
+    if get(workload.object, (*LABELS, names.QUEUE)) and (job := _foreseen_job(workload, theirs, facts)):
+        routed = _routed_pod(_jobset_of(workload, job, asks), policy, facts, decision)
         written = get(job, _SELECTOR) or EMPTY
         lifted = [key for key in written if key not in (get(routed, ("spec", "nodeSelector")) or EMPTY)]
         theirs, freed = _without_selectors(theirs, [key for key in lifted if key in _LISTED_BY])
         for key in freed:  # It stays one of the choices.
             asks[_LISTED_BY[key]] = "|".join(filter(None, (str(written[key]), asks.get(_LISTED_BY[key]))))
-        for key in (each for each in lifted if each not in freed or each in _runtime_selector(workload, snapshot)):
+        for key in (each for each in lifted if each not in freed or each in _runtime_selector(workload, facts)):
             decision.warnings.append(f"{workload.kind.name}: {say(because(Why.KUEUE_SEES_SELECTOR, key=key))}")
         last = _for_kueue(job, routed)
     first = {"manager": _FIRST, "trainingRuntimeSpec": {"template": {"metadata": {"annotations": asks}}}}
@@ -116,19 +117,19 @@ def _keys_told(last: Json) -> set[str]:
     return keys
 
 
-def _runtime(workload: Workload, snapshot: Snapshot) -> Json:
+def _runtime(workload: Workload, facts: Facts) -> Json:
     reference = get(workload.object, ("spec", "runtimeRef")) or EMPTY
     scope = f"{workload.namespace}/" if reference.get("kind") == "TrainingRuntime" else ""
-    return snapshot.runtimes.get(f"{scope}{reference.get('name')}", EMPTY)
+    return facts.runtimes.get(f"{scope}{reference.get('name')}", EMPTY)
 
 
-def _runtime_selector(workload: Workload, snapshot: Snapshot) -> Json:
-    return get(_runtime(workload, snapshot), _SELECTOR) or EMPTY
+def _runtime_selector(workload: Workload, facts: Facts) -> Json:
+    return get(_runtime(workload, facts), _SELECTOR) or EMPTY
 
 
-def _foreseen_job(workload: Workload, patches: list[Json], snapshot: Snapshot) -> Json | None:
+def _foreseen_job(workload: Workload, patches: list[Json], facts: Facts) -> Json | None:
     """The training Job, as far as routing reads it. None if the runtime is unknown."""
-    job = _runtime(workload, snapshot)
+    job = _runtime(workload, facts)
     if not get(job, (*_POD, "spec", "containers")):
         return None
     for patched in (each for patch in patches for _, each in _jobs_in(patch) if each.get("name") == job["name"]):
@@ -149,18 +150,17 @@ def _jobset_of(workload: Workload, job: Json, asks: Json) -> Workload:
     jobset = read_workload(JOBSET, written, namespace=workload.namespace, user=workload.user)
     if jobset.unreadable:
         raise UnreadableError(jobset.unreadable)
-    return jobset.within(workload.cloud, workload.devices)
+    return replace(jobset, cloud=workload.cloud, occasion=workload.occasion)
 
 
-def _routed_pod(jobset: Workload, policy: Policy | None, snapshot: Snapshot, decision: Decision) -> Json:
+def _routed_pod(jobset: Workload, policy: Policy | None, facts: Facts, decision: Decision) -> Json:
     """Its faults are only warnings, since the runtime's plugins may yet change what was foreseen."""
     found = Decision()
-    routed = route(jobset, policy, snapshot, found)
+    routed = route(jobset, policy, facts, found)
     if policy and policy.action == "Enforce":
         found.faults += [each.message for each in judge(jobset, routed, policy)]
     decision.warnings += [*found.warnings, *(f"its JobSet is likely to be denied: {each}" for each in found.faults)]
     decision.verdicts += found.verdicts
-    decision.used_room |= found.used_room
     pod: Json = get(routed, ("spec", "replicatedJobs", 0, *_POD))
     return pod
 

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from webhook.core import names, sizing, telling
 from webhook.core.decision import Decision, Verdict
 from webhook.core.foresight import foresee
-from webhook.core.inventory.snapshot import Snapshot
+from webhook.core.inventory.snapshot import Facts
 from webhook.core.placement import queues
 from webhook.core.placement.modes import Mode, Placer, Queue, mode_of
 from webhook.core.placement.options import (
@@ -42,25 +42,25 @@ _MAX_FAULTS = 64  # Nobody reads further.
 _SHARED_SLICES = "removed exclusive-topology on the node pool: dynamic slices share and span pools"
 
 
-def route(workload: Workload, policy: Policy | None, snapshot: Snapshot, decision: Decision) -> Json:
+def route(workload: Workload, policy: Policy | None, facts: Facts, decision: Decision) -> Json:
     """The object as it should be admitted, apart from the decision line on the object itself."""
     written = podsets.read(workload)
     for where, fault in written.faults[:_MAX_FAULTS]:
         decision.faults.append(f"{where}: {fault}")
     if written.asks and not written.templates:
         decision.warnings.append(f"this {workload.kind.name} has no pod template, so its annotations do nothing")
-    every = _with_options(workload, written, policy, snapshot, decision)
+    every = _with_options(workload, written, policy, facts, decision)
     readers = telling.readers_among(written, every, decision)
     if decision.faults:
         return workload.object
-    every, wishes = _as_gangs(every, written.document, snapshot, decision)
+    every, wishes = _as_gangs(every, written.document, facts)
     wishes = telling.with_late_workers(wishes, readers, written.document)
     document, size = _without_stale_variables(written, every), 0
     summaries: dict[str, list[str]] = {}
     for routed in every:
         template = routed.pods.template
         try:
-            root, outcome = _edited(routed, wishes.get(template.path), policy, snapshot, decision)
+            root, outcome = _edited(routed, wishes.get(template.path), policy, facts, decision)
             size = with_affinity_size(size, get(root, edits.affinity_path(template.slot.job)))
         except UnreadableError as error:
             decision.faults.append(f"{template.name}: {error}")
@@ -77,7 +77,7 @@ def route(workload: Workload, policy: Policy | None, snapshot: Snapshot, decisio
     if workload.kind is JOB and decision.summary:
         # This spares its pods the call, unless they carry a wish.
         document = updated(document, (*POD_OF_JOB, *ANNOTATIONS), {names.DECISION: decision.summary})
-    _look_ahead(workload, every, wishes, snapshot, decision)
+    _look_ahead(workload, every, wishes, facts, decision)
     if (
         any(each.options.dynamic for each in every)
         and (shared := slicing.without_pool_exclusivity(document)) != document
@@ -87,13 +87,13 @@ def route(workload: Workload, policy: Policy | None, snapshot: Snapshot, decisio
     return document
 
 
-def narrow_only(workload: Workload, policy: Policy | None, snapshot: Snapshot, decision: Decision) -> Json:
+def narrow_only(workload: Workload, policy: Policy | None, facts: Facts, decision: Decision) -> Json:
     """For a pod of a routed Job. It needs a change only if the policy has been tightened since."""
     if policy is None or policy.action != "Enforce":
         return workload.object
     asked = Asked(workload.templates(workload.object)[0], NO_ASK, {})
     pods, remarks = podsets.pod_set(workload, Written(workload.object, [asked], {}, False, []), asked), Remarks()
-    options = narrow(pods, NO_OPTIONS, policy, snapshot.warden, remarks)
+    options = narrow(pods, NO_OPTIONS, policy, facts.warden, remarks)
     if not (options.required or options.barred):
         return workload.object
     return edits.apply(edit_of(Routed(pods, options, remarks), Rendered({})), workload.object, job=False)
@@ -109,10 +109,10 @@ def _without_stale_variables(written: Written, every: list[Routed]) -> Json:
 
 
 def _with_options(
-    workload: Workload, written: Written, policy: Policy | None, snapshot: Snapshot, decision: Decision
+    workload: Workload, written: Written, policy: Policy | None, facts: Facts, decision: Decision
 ) -> list[Routed]:
     # Where a workload's templates start together, one that is annotated brings in the others that take chips.
-    spans = snapshot.inventory and workload.kind.ganging and (workload.kind is JOBSET or workload.kind.slots[0].leads)
+    spans = facts.has_state and workload.kind.ganging and (workload.kind is JOBSET or workload.kind.slots[0].leads)
     enlists = spans and any(each.ask.wants_routing and each.template.chips for each in written.templates)
     every = []
     for asked in written.templates:
@@ -121,7 +121,7 @@ def _with_options(
         if len(decision.faults) > _MAX_FAULTS or not (policy or asked.ask.wants_routing or enlisted):
             continue
         try:
-            routed = _routed(podsets.pod_set(workload, written, asked), enlisted, policy, snapshot)
+            routed = _routed(podsets.pod_set(workload, written, asked), enlisted, policy, facts)
         except UnreadableError as error:
             decision.faults.append(f"{asked.template.name}: {error}")
             continue
@@ -130,12 +130,12 @@ def _with_options(
     return every
 
 
-def _routed(pods: PodSet, enlisted: bool, policy: Policy | None, snapshot: Snapshot) -> Routed:
+def _routed(pods: PodSet, enlisted: bool, policy: Policy | None, facts: Facts) -> Routed:
     remarks, options, asks = Remarks(), NO_OPTIONS, pods.ask.wants_routing
     defaults = policy.defaults if policy and takes_defaults(pods) else NO_ASK
     if asks or enlisted or defaults.wants_routing:
-        options = options_of(pods, defaults, snapshot, remarks)
-        options = adjacency.within_reach(pods, options, snapshot, remarks)
+        options = options_of(pods, defaults, facts, remarks)
+        options = adjacency.within_reach(pods, options, facts, remarks)
     if is_scattered(pods, options):
         if not asks:  # Its own selector may be all that keeps its pods together.
             pods, options = replace(pods, earlier=None, settled={}), NO_OPTIONS
@@ -143,8 +143,8 @@ def _routed(pods: PodSet, enlisted: bool, policy: Policy | None, snapshot: Snaps
             options = in_its_own_shape(options)
     is_routed = asks or enlisted or options.choices.lists or (options.dynamic and options.choices.own)
     if policy and policy.action == "Enforce":
-        options = narrow(pods, options, policy, snapshot.warden, remarks)
-    if asks and pods.template.claimed.unknown and not pods.need.chips and snapshot.inventory and not pods.is_child:
+        options = narrow(pods, options, policy, facts.warden, remarks)
+    if asks and pods.template.claimed.unknown and not pods.need.chips and facts.has_state and not pods.is_child:
         remarks.warn(Why.CLAIM_UNKNOWN, name=pods.template.claimed.unknown)
     if pods.ask.together == "workload" and pods.workload.kind.role is Role.DEFERRED and not pods.template.slot.job:
         remarks.warn(Why.REPLICAS_START_ALONE, kind=pods.workload.kind.name)
@@ -154,40 +154,38 @@ def _routed(pods: PodSet, enlisted: bool, policy: Policy | None, snapshot: Snaps
         and not get(pods.template.pod, ("metadata", "ownerReferences"))
     ):
         remarks.warn(Why.NOT_RECLAIMABLE)
-    return Routed(pods, options, remarks, _mode(pods, options, snapshot) if is_routed else None, settled=pods.settled)
+    return Routed(pods, options, remarks, _mode(pods, options, facts) if is_routed else None, settled=pods.settled)
 
 
-def _mode(pods: PodSet, options: Options, snapshot: Snapshot) -> Mode:
+def _mode(pods: PodSet, options: Options, facts: Facts) -> Mode:
     has_chips = pods.need.chips > 0 or pods.ask.group or pods.inherited
     is_placed = pods.template.spec.get("nodeName") or pods.template.claimed.is_shared
-    counted = snapshot.inventory and has_chips and not (options.is_carved or is_placed)
+    counted = facts.has_state and has_chips and not (options.is_carved or is_placed)
     queue = Queue.NONE
     if pods.queued and pods.is_child:
         queue = Queue.FLAVOR if pods.inherited else Queue.HOSTS
     elif pods.queued:
-        picks_hosts = adjacency.kueue_picks_hosts(pods, options, snapshot)
+        picks_hosts = adjacency.kueue_picks_hosts(pods, options, facts)
         queue = Queue.FLAVOR if pods.template.slot.job and not picks_hosts else Queue.HOSTS
-    return mode_of(pods.workload.kind.role, bool(counted), queue, snapshot.warden)
+    return mode_of(pods.workload.kind.role, bool(counted), queue, facts.warden)
 
 
-def _as_gangs(
-    every: list[Routed], document: Json, snapshot: Snapshot, decision: Decision
-) -> tuple[list[Routed], dict[Path, Wish]]:
+def _as_gangs(every: list[Routed], document: Json, facts: Facts) -> tuple[list[Routed], dict[Path, Wish]]:
     """Settle what must be settled now, and give each pod set that we are to book its wish."""
     booked = [each for each in every if each.mode and each.mode.books]
     if booked:
         every = [_with_open_pools(each) for each in every]
-    wishes = _wishes(every, document, snapshot) if booked else {}
+    wishes = _wishes(every, document, facts) if booked else {}
     if any(sizing.is_open(each) for each in every):
-        every = sizing.settle(every, wishes, snapshot, decision)
-        wishes = _wishes(every, document, snapshot) if booked else {}
-    return [_with_slicing(sizing.cut_to_size(each), snapshot) for each in every], wishes
+        every = sizing.settle(every, wishes, facts)
+        wishes = _wishes(every, document, facts) if booked else {}
+    return [_with_slicing(sizing.cut_to_size(each), facts) for each in every], wishes
 
 
-def _with_slicing(routed: Routed, snapshot: Snapshot) -> Routed:
+def _with_slicing(routed: Routed, facts: Facts) -> Routed:
     if routed.mode is None:
         return routed
-    return replace(routed, slicing=slicing.slicing_of(routed.pods, routed.options, snapshot, routed.remarks))
+    return replace(routed, slicing=slicing.slicing_of(routed.pods, routed.options, facts, routed.remarks))
 
 
 def _with_open_pools(routed: Routed) -> Routed:
@@ -198,7 +196,7 @@ def _with_open_pools(routed: Routed) -> Routed:
     return replace(routed, options=routed.options.with_open_pools()) if placed_here and needs_pool else routed
 
 
-def _wishes(every: list[Routed], document: Json, snapshot: Snapshot) -> dict[Path, Wish]:
+def _wishes(every: list[Routed], document: Json, facts: Facts) -> dict[Path, Wish]:
     offers = [Offer(each.pods, each.options) for each in every if each.mode and each.mode.books]
     workload = offers[0].pods.workload
     found = joint_wishes(offers, document) if workload.kind.role is not Role.PLACED else {}
@@ -206,19 +204,18 @@ def _wishes(every: list[Routed], document: Json, snapshot: Snapshot) -> dict[Pat
         every[0].remarks.warn(Why.TOO_MANY_PARTS)
         found = {}
     for offer in offers if workload.kind.role is not Role.DEFERRED else ():
-        if offer.pods.template.path not in found and (wish := own_wish(offer, snapshot.warden)):
+        if offer.pods.template.path not in found and (wish := own_wish(offer, facts.warden)):
             found[offer.pods.template.path] = wish
     return found
 
 
 def _edited(
-    routed: Routed, wish: Wish | None, policy: Policy | None, snapshot: Snapshot, decision: Decision
+    routed: Routed, wish: Wish | None, policy: Policy | None, facts: Facts, decision: Decision
 ) -> tuple[Json | None, Rendered]:
     """The template's new root, or None if there is nothing to change."""
     pods, options, mode = routed.pods, routed.options, routed.mode
     template, kind = pods.template, pods.workload.kind
-    outcome = rendered(routed, wish is not None, snapshot)
-    decision.used_room |= outcome.hold.gang != ""
+    outcome = rendered(routed, wish is not None, facts)
     told = telling.told_by_template(routed, outcome.lists) if options.has_variables else None
     if (
         told
@@ -227,7 +224,7 @@ def _edited(
         and mode.placer is not Placer.CHILDREN
         and not (pods.queued and template.slot.job)
     ):
-        telling.warn_if_never_told(routed, told, decision)
+        telling.warn_if_never_told(routed, told)
     _report(routed, decision)
     if mode and not routed.sized and pods.workload.user is None:  # The server shows none.
         lists = options.choices.lists.items()
@@ -263,7 +260,7 @@ def _text_of(wish: Wish) -> str:
 
 
 def _look_ahead(
-    workload: Workload, every: list[Routed], wishes: dict[Path, Wish], snapshot: Snapshot, decision: Decision
+    workload: Workload, every: list[Routed], wishes: dict[Path, Wish], facts: Facts, decision: Decision
 ) -> None:
     """Say what a gang would get now. The server does so only for a bare Job, whose line the dispatcher keeps true."""
     lines: dict[str, list[str]] = {}
@@ -271,23 +268,22 @@ def _look_ahead(
     for routed in every if workload.kind is JOB or workload.user is None else ():
         pods = routed.pods
         if pods.queued and routed.mode and workload.user is None and not pods.is_child:
-            decision.verdicts += queues.verdicts(pods, routed.options.choices.lists, snapshot)
+            decision.verdicts += queues.verdicts(pods, routed.options.choices.lists, facts)
         if not (routed.mode and routed.mode.books) or workload.kind is POD or pods.is_child or pods.suspended:
             continue
         wish = wishes.get(pods.template.path)
         if wish is None and workload.purpose == "explain" and routed.mode.placer is Placer.CHILDREN:
-            wish = own_wish(Offer(pods, routed.options), snapshot.warden)
+            wish = own_wish(Offer(pods, routed.options), facts.warden)
         is_told = workload.kind is JOB and wish and wish.by == JOB.name
-        if wish is None or pods.queued or snapshot.unsure or not (is_told or workload.user is None):
+        if wish is None or pods.queued or facts.unsure or not (is_told or workload.user is None):
             continue
-        decision.used_room = True
         decision.verdicts = [
             each for each in decision.verdicts if (each.template, each.status) != (pods.template.name, "listed")
         ]
         if id(wish.parts) in gangs:
             continue
         gangs.add(id(wish.parts))
-        foreseen = foresee(pods, wish, snapshot, may_resize=True)
+        foreseen = foresee(pods, wish, facts, may_resize=True)
         decision.verdicts += words.verdicts(pods.template.name, foreseen.outcome)
         if workload.kind.role is not Role.DEFERRED and wish.by != ALONE:
             decision.foreseen += foreseen.changes
@@ -301,9 +297,8 @@ def _report(routed: Routed, decision: Decision) -> None:
         text = words.say(remark.reason)
         if remark.reason.why is Why.REPLICA_UNNAMED:  # Nobody sees a warning to an operator.
             workload = routed.pods.workload
-            subject = subject_of(workload.namespace, workload.object["metadata"])
+            subject = subject_of(workload.namespace, workload.occasion.named(workload.object)["metadata"])
             decision.events.append(Tell(subject.uid, subject, "NotRouted", text, is_line=False))
-            decision.used_room = True
         if remark.kind == "deny" or remark.kind == "warn":
             (decision.faults if remark.kind == "deny" else decision.warnings).append(f"{name}: {text}")
         else:

@@ -6,7 +6,7 @@ from webhook.core import names
 from webhook.core.decision import Decision
 from webhook.core.inventory.ledger import Place
 from webhook.core.inventory.pods import Seat, member_of
-from webhook.core.inventory.snapshot import Snapshot
+from webhook.core.inventory.snapshot import Facts
 from webhook.core.placement.arrival import arrive
 from webhook.core.placement.assign import Booked
 from webhook.core.placement.wishes import with_capacity_tolerations
@@ -23,28 +23,28 @@ from webhook.core.workloads.request import Workload
 from webhook.core.workloads.wish import Choices, Wish, read_wish
 
 
-def seat(workload: Workload, pod: Json, policy: Policy | None, snapshot: Snapshot, decision: Decision) -> Json:
+def seat(workload: Workload, pod: Json, policy: Policy | None, facts: Facts, decision: Decision) -> Json:
     text, spec = get(pod, (*ANNOTATIONS, names.WISH)), pod.get("spec") or EMPTY
     gates = [str(gate.get("name")) for gate in spec.get("schedulingGates") or ()]
-    if not (text and snapshot.inventory) or spec.get("nodeName") or any(each.startswith(names.KUEUE) for each in gates):
+    if not (text and facts.has_state) or spec.get("nodeName") or any(each.startswith(names.KUEUE) for each in gates):
         return pod
     wish = read_wish(text)
     exclusive = exclusive_key(get(pod, ANNOTATIONS) or EMPTY)
     if wish.part_of(wish.first).shares_pool and not wish.aside:
         pod = pods.without_pool_exclusivity(pod)
-    wish = _as_created(wish, pod, workload.namespace, exclusive, snapshot.cloud)
+    wish = _as_created(wish, pod, workload.namespace, exclusive, facts.cloud)
     if policy and policy.action == "Enforce":
-        listed, wish = wish.part_of(wish.first).choices.lists, _under(policy.rules, wish, snapshot.cloud)
+        listed, wish = wish.part_of(wish.first).choices.lists, _under(policy.rules, wish, facts.cloud)
         allowed = wish.part_of(wish.first).choices.lists
         narrowed = {key: values for key, values in allowed.items() if values != listed[key]}
         pod = pod if wish.aside else pods.within(pod, narrowed)
-    # A copy's uid is not the one that it will get.
-    new = updated(pod, ("metadata",), {"uid": None})
-    member = replace(member_of(workload.namespace, new, wish, Seat(), workload.now), held=bool(gates))
-    arrival = arrive(member, snapshot, workload.now, every_choice=workload.purpose == "explain")
+    occasion = workload.occasion
+    was_repeatable, now = not occasion.was_read, occasion.now()
+    member = replace(member_of(workload.namespace, occasion.named(pod), wish, Seat(), now), held=bool(gates))
+    arrival = arrive(member, facts.on(occasion), now, every_choice=workload.purpose == "explain")
 
-    only_reads = not (decision.used_room or arrival.changes or arrival.pin.gated or wish.resizes)
-    decision.holds_with, decision.used_room = arrival.pin.seat.booking if only_reads else 0.0, True
+    only_reads = was_repeatable and not (arrival.changes or arrival.pin.gated or wish.resizes)
+    decision.holds_with = arrival.pin.seat.booking if only_reads else 0.0
     decision.changes, decision.summary = list(arrival.changes), arrival.pin.words
     decision.relies_on, decision.is_early = arrival.gang, arrival.is_early
     if isinstance(arrival.outcome, Booked):

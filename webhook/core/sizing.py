@@ -2,9 +2,8 @@
 
 from msgspec.structs import replace
 
-from webhook.core.decision import Decision
 from webhook.core.foresight import foresee
-from webhook.core.inventory.snapshot import Snapshot
+from webhook.core.inventory.snapshot import Facts
 from webhook.core.placement import queues
 from webhook.core.placement.alternatives import Option, in_turn
 from webhook.core.placement.assign import Booked
@@ -23,17 +22,16 @@ def is_open(routed: Routed) -> bool:
     return _resizes(routed) or _is_cut_before_kueue(routed)
 
 
-def settle(every: list[Routed], wishes: dict[Path, Wish], snapshot: Snapshot, decision: Decision) -> list[Routed]:
+def settle(every: list[Routed], wishes: dict[Path, Wish], facts: Facts) -> list[Routed]:
     """Each takes its first choice that has room for the whole gang, or else its first."""
     foreseen: dict[int, Booked | None] = {}
     settled = []
     for routed in every:
         option = None
-        if is_open(routed) and snapshot.inventory and tpu.TOPOLOGY not in routed.settled:
-            decision.used_room = True
-            option = _best(routed, wishes.get(routed.pods.template.path), snapshot, foreseen)
+        if is_open(routed) and facts.has_state and tpu.TOPOLOGY not in routed.settled:
+            option = _best(routed, wishes.get(routed.pods.template.path), facts, foreseen)
         if _resizes(routed):
-            routed = _sized(routed, option, snapshot)
+            routed = _sized(routed, option, facts)
         elif option:
             chosen = {key: option.pins[key] for key in warden.ONE_VALUE_KEYS if key in routed.options.choices.lists}
             routed = replace(routed, options=routed.options.with_lists(routed.options.choices.lists | chosen))
@@ -41,17 +39,17 @@ def settle(every: list[Routed], wishes: dict[Path, Wish], snapshot: Snapshot, de
     return settled
 
 
-def _best(routed: Routed, wish: Wish | None, snapshot: Snapshot, foreseen: dict[int, Booked | None]) -> Option | None:
+def _best(routed: Routed, wish: Wish | None, facts: Facts, foreseen: dict[int, Booked | None]) -> Option | None:
     """`foreseen` keeps each gang's outcome for its other templates."""
     pods, options, fallback = routed.pods, routed.options, None
     if pods.queued:
-        options = replace(options, choices=queues.with_quota(pods, options.choices, snapshot))
+        options = replace(options, choices=queues.with_quota(pods, options.choices, facts))
         wish, fallback = None, next(iter(in_turn(options.choices)), None)
     wish = wish or own_wish(Offer(pods, options), True)
     if wish is None:
         return fallback
     if pods.queued or id(wish.parts) not in foreseen:
-        outcome = foresee(pods, replace(wish, queued=False), snapshot, may_resize=True).outcome
+        outcome = foresee(pods, replace(wish, queued=False), facts, may_resize=True).outcome
         foreseen[id(wish.parts)] = outcome if isinstance(outcome, Booked) else None
     booked = foreseen[id(wish.parts)]
     spots = (each for each in (booked.spots if booked else ()) if each.slice == wish.first)
@@ -71,12 +69,12 @@ def cut_to_size(routed: Routed) -> Routed:
     return replace(routed, options=options, settled=routed.settled | {tpu.TOPOLOGY: own})
 
 
-def _sized(routed: Routed, option: Option | None, snapshot: Snapshot) -> Routed:
+def _sized(routed: Routed, option: Option | None, facts: Facts) -> Routed:
     pods, options = routed.pods, routed.options
     shape, sized = routed.settled.get(tpu.TOPOLOGY), ""
     if shape not in options.shapes:
         shape = (option and option.topology) or options.shapes[0]
-        sized = f"sized to {shape}" + ("" if snapshot.inventory else "; no cluster state")
+        sized = f"sized to {shape}" + ("" if facts.has_state else "; no cluster state")
     hosts = hardware.hosts_in(shape, pods.need.chips)
     counts = dict.fromkeys(("parallelism", "completions"), hosts)
     return replace(

@@ -45,7 +45,6 @@ def readers_among(written: Written, every: list[Routed], decision: Decision) -> 
     others = [each.template for each in written.templates if each.template.path not in routed]
     if speaker is None or not others:
         return []
-    decision.used_room = True  # Arguments are no part of what an answer is cached by.
     choices, workload = speaker.options.choices, speaker.pods.workload
     varying = [(names.ASK_RESIZE, "TOPOROUTE_TOPOLOGY")] * choices.resize
     varying += [(names.ASK_ACCELERATOR, "TOPOROUTE_ACCELERATOR")] * (len(choices.lists.get(tpu.MODEL, ())) > 1)
@@ -85,10 +84,9 @@ def with_reader(document: Json, reader: Template, speaker: Routed, wish: Wish | 
     return result
 
 
-def warn_if_never_told(routed: Routed, told: Told, decision: Decision) -> None:
+def warn_if_never_told(routed: Routed, told: Told) -> None:
     """For pods whose choice only the scheduler will know."""
     if unknown := _open(told):
-        decision.used_room = True
         arguments = routed.pods.workload.arguments(routed.pods.template.pod_path)
         if used := [name for name in unknown if any(name in each for each in arguments)]:
             routed.remarks.warn(Why.NOT_TOLD, variables=used)

@@ -73,10 +73,12 @@ def patched(tree: Json, operations: list[Json]) -> Json:
     """With what `diff` gave. Untouched branches are shared, so a YAML alias cannot carry a change to a second place."""
     for operation in operations:
         *parents, last = _steps(operation["path"])
-        tree = parent = tree.copy()
+        tree = tree.copy()
+        parent: Any = tree
         for step in parents:
-            at = step if type(parent) is dict else int(step)
-            parent[at] = parent = parent[at].copy()
+            at: Any = step if type(parent) is dict else int(step)
+            parent[at] = parent[at].copy()
+            parent = parent[at]
         at = last if type(parent) is dict else len(parent) if last == "-" else int(last)
         if operation["op"] == "remove":
             del parent[at]

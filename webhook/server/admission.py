@@ -11,8 +11,10 @@ from webhook.core.decision import Decision
 from webhook.core.evaluate import evaluate
 from webhook.core.inventory.snapshot import Snapshot
 from webhook.core.policy.spec import Policy
+from webhook.core.repeats import Repeats, key_of
 from webhook.core.tree import EMPTY, Json, get
 from webhook.core.workloads.kinds import KINDS, Kind, find_kind
+from webhook.core.workloads.occasion import Occasion, take_names
 from webhook.core.workloads.request import Workload, read_workload
 from webhook.server import review
 from webhook.server.review import BadReview, Request
@@ -21,9 +23,7 @@ __all__ = ["Admission", "Answer", "BadReview", "NotSynced", "Phase"]
 
 Phase = Literal["mutate", "validate"]
 
-_CACHE_BYTES = 8 << 20
-_ENTRY_OVERHEAD_BYTES = 600
-
+_OPERATIONS = ("CREATE", "UPDATE")
 _encode = msgspec.json.Encoder().encode
 
 
@@ -69,80 +69,72 @@ class Admission:
     def __init__(self, cluster: LiveCluster | None, one_topology: bool) -> None:
         self._cluster = cluster
         self._offline: tuple[Policy | None, Snapshot] = (None, Snapshot(warden=one_topology))
-        # A sweep submits one manifest under many names, and so does a Job. What did not look for room is kept.
-        self._cache: dict[tuple[bytes, Policy | None, Snapshot], _Result] = {}
-        self._cached_bytes = 0
+        self._repeats = Repeats[_Result]()
 
     def answer(self, phase: Phase, body: bytes) -> Answer:
         request, readable = review.decode(body)
-        kind = find_kind(request.kind.group, request.kind.kind)
-        document = request.object
-        if request.sub_resource == "scale" and phase == "validate" and self._cluster:
-            return self._scale(request, self._cluster)
-        if kind is None or document is None or request.sub_resource or request.operation not in ("CREATE", "UPDATE"):
+        kind, name = find_kind(request.kind.group, request.kind.kind), name_in(request)
+        is_scale = request.sub_resource == "scale" and phase == "validate"
+        is_workload = request.object is not None and not request.sub_resource and request.operation in _OPERATIONS
+        if is_scale and self._cluster:
+            kind = _scaled_kind(request)
+            result = self._of_scale(kind, request, self._cluster)
+        elif kind and is_workload:
+            result = self._of_workload(_workload(kind, request, phase, body if readable else None), request)
+        else:
             return Answer(review.reply(request.uid, UNTOUCHED), kind.name if kind else "other", "unchanged")
-        if self._cluster and not self._cluster.synced.is_set():
-            raise NotSynced
-        namespace = request.namespace or ""
-        view = self._cluster.view(namespace) if self._cluster else self._offline
-        user = request.user_info.username if request.user_info else ""
-
-        old = request.old_object or EMPTY if request.operation == "UPDATE" else None
-        given = (namespace, old, phase, user)
-        key = (_fingerprint(kind, document, given), *view) if readable and old is None else None
-        result = self._cache.get(key) if key else None
-        if result is None or (result.booking and not (self._cluster and self._cluster.holds(*result.booking))):
-            if readable:
-                workload = Workload(kind, document, *given, whole=review.whole_object(body))
-            else:
-                workload = read_workload(kind, document, old, namespace=namespace, purpose=phase, user=user)
-            decision = self._decide(workload, bool(request.dry_run))
-            result = _result(phase, decision, view[0])
-            is_repeatable = decision.holds_with or not decision.used_room
-            if key and is_repeatable and (self._cluster is None or view == self._cluster.view(namespace)):
-                self._remember(key, result)
-
-        log = result.log_tail and log_head(request, document) + result.log_tail
-        choices = () if request.dry_run else result.choices
         return Answer(
-            review.reply(request.uid, result.response), kind.name, result.outcome, choices, result.violations, log
+            review.reply(request.uid, result.response),
+            kind.name if kind else "other",
+            result.outcome,
+            () if request.dry_run else result.choices,
+            result.violations,
+            result.log_tail and log_head(request, name) + result.log_tail,
         )
 
-    def _scale(self, request: Request[Json], cluster: LiveCluster) -> Answer:
-        if not cluster.synced.is_set():
-            raise NotSynced
-        resource, namespace = request.resource.resource if request.resource else "", request.namespace or ""
-        kind = next((each for each in KINDS if each.scales and each.resource == resource), None)
-        policy, replicas = cluster.view(namespace)[0], get(request.object, ("spec", "replicas"))
-        decision = Decision()
-        if kind and policy and policy.rules.max_chips is not None and type(replicas) is int:
-            user = request.user_info.username if request.user_info else ""
-            decision = cluster.judge_scale(kind, namespace, request.name or "", replicas, user)
-        result = _result("validate", decision, policy)
-        log = result.log_tail and log_head(request, EMPTY) + result.log_tail
-        body = review.reply(request.uid, result.response)
-        return Answer(body, kind.name if kind else "other", result.outcome, (), result.violations, log)
-
-    def _decide(self, workload: Workload, dry_run: bool) -> Decision:
-        if self._cluster is None:
-            return evaluate(workload, *self._offline)
-        return self._cluster.preview(workload) if dry_run else self._cluster.decide(workload)
-
-    def _remember(self, key: tuple[bytes, Policy | None, Snapshot], result: _Result) -> None:
-        self._cached_bytes += len(key[0]) + len(result.response) + len(result.log_tail or b"") + _ENTRY_OVERHEAD_BYTES
-        if self._cached_bytes > _CACHE_BYTES:
-            self._cache.clear()
-            self._cached_bytes = 0
+    def _of_workload(self, workload: Workload, request: Request[Json]) -> _Result:
+        cluster, view = self._cluster, self._view(workload.namespace)
+        key = key_of(workload, *view)
+        result = self._repeats.get(key)
+        if result and (result.booking is None or (cluster and cluster.holds(*result.booking))):
+            return result
+        if cluster is None:
+            decision = evaluate(workload, *view)
         else:
-            self._cache[key] = result
+            decision = cluster.preview(workload) if request.dry_run else cluster.decide(workload)
+        result = _result(workload.purpose, decision, view[0])
+        if key and (decision.is_repeatable or decision.holds_with) and view == self._view(workload.namespace):
+            self._repeats.keep(key, result, len(result.response) + len(result.log_tail or b""))
+        return result
+
+    def _of_scale(self, kind: Kind | None, request: Request[Json], cluster: LiveCluster) -> _Result:
+        namespace, decision = request.namespace or "", Decision()
+        policy, replicas = self._view(namespace)[0], get(request.object, ("spec", "replicas"))
+        if kind and policy and policy.rules.max_chips is not None and type(replicas) is int:
+            decision = cluster.judge_scale(kind, namespace, request.name or "", replicas, request.user)
+        return _result("validate", decision, policy)
+
+    def _view(self, namespace: str) -> tuple[Policy | None, Snapshot]:
+        if self._cluster is None:
+            return self._offline
+        if not self._cluster.synced.is_set():
+            raise NotSynced
+        return self._cluster.view(namespace)
 
 
-def _fingerprint(kind: Kind, document: Json, given: object) -> bytes:
-    """Every decoded field but the object's name. A decision that reads the name, or `whole`, has `used_room`."""
-    if metadata := document.get("metadata"):
-        unnamed = {"name": bool(metadata.get("name")), "generateName": bool(metadata.get("generateName"))}
-        document = {**document, "metadata": metadata | unnamed}
-    return _encode((kind.name, document, given))
+def _scaled_kind(request: Request[Json]) -> Kind | None:
+    resource = request.resource.resource if request.resource else ""
+    return next((kind for kind in KINDS if kind.scales and kind.resource == resource), None)
+
+
+def _workload(kind: Kind, request: Request[Json], phase: Phase, readable_body: bytes | None) -> Workload:
+    document, namespace = request.object or {}, request.namespace or ""
+    old = request.old_object or EMPTY if request.operation == "UPDATE" else None
+    if readable_body is None:
+        return read_workload(kind, document, old, namespace=namespace, purpose=phase, user=request.user)
+    take_names(old)
+    occasion = Occasion(take_names(document), review.whole_object(readable_body))
+    return Workload(kind, document, namespace, old, phase, request.user, occasion=occasion)
 
 
 def _result(phase: str, decision: Decision, policy: Policy | None) -> _Result:
@@ -170,17 +162,19 @@ def log_tail(outcome: Json, decision: Decision, with_violations: bool) -> bytes:
     return b"," + _encode({name: value for name, value in facts.items() if value})[1:] + b"\n"
 
 
-def log_head(request: Request[Json], document: Json) -> bytes:
-    name = request.name
-    if not name and isinstance(metadata := document.get("metadata"), dict):
-        name = str(metadata.get("generateName") or "")
+def name_in(request: Request[Json]) -> str:
+    metadata = None if request.name or not request.object else request.object.get("metadata")
+    return str(metadata.get("generateName") or "") if isinstance(metadata, dict) else request.name or ""
+
+
+def log_head(request: Request[Json], name: str) -> bytes:
     head = _LogHead(
         time.time(),
         request.uid[:64],
         request.operation,
         request.kind.kind,
         (request.namespace or "")[:64],
-        (name or "")[:253],
+        name[:253],
         bool(request.dry_run),
     )
     return _encode(head)[:-1]

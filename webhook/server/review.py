@@ -9,7 +9,7 @@ from msgspec import Struct
 from webhook.core.decision import Decision
 from webhook.core.policy.spec import Policy
 from webhook.core.tree import Json
-from webhook.core.workloads.schema import WorkloadFields, drop_serial
+from webhook.core.workloads.schema import WorkloadFields
 
 # The API server cuts a longer warning, and may drop those past 4,096 characters in all.
 _MAX_WARNING = 256
@@ -50,6 +50,10 @@ class Request(Struct, Generic[Object], rename="camel", gc=False):
     object: Object | None = None
     old_object: Object | None = None
 
+    @property
+    def user(self) -> str:
+        return self.user_info.username if self.user_info else ""
+
 
 class _Review(Struct, Generic[Object], rename="camel", gc=False):
     api_version: Literal["admission.k8s.io/v1"]
@@ -66,9 +70,7 @@ def decode(body: bytes) -> tuple[Request[Json], bool]:
     """The request, and whether its objects could be read as workloads. If not, they are left whole."""
     try:
         try:
-            request = _decode_fields(body).request
-            drop_serial(request.object or {})
-            return request, True
+            return _decode_fields(body).request, True
         except msgspec.ValidationError:
             return _decode_whole(body).request, False
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

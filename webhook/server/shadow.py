@@ -12,7 +12,7 @@ from webhook.core.tree import EMPTY, Json
 from webhook.core.workloads.kinds import KINDS, Kind, find_kind
 from webhook.core.workloads.request import Workload, controller_of, read_workload
 from webhook.server import review
-from webhook.server.admission import UNTOUCHED, Answer, Phase, log_head, log_tail
+from webhook.server.admission import UNTOUCHED, Answer, Phase, log_head, log_tail, name_in
 from webhook.server.review import Request
 
 # Such a parent has been judged whole. Nothing was written to it, so its children would each be judged afresh.
@@ -43,8 +43,8 @@ class Shadow:
         if request.operation == "CREATE":
             workload = read_workload(kind, document, namespace=namespace, purpose="explain", now=time.time())
         else:
-            user, old = request.user_info.username if request.user_info else "", request.old_object or EMPTY
-            workload = read_workload(kind, document, old, namespace=namespace, purpose="validate", user=user)
+            old = request.old_object or EMPTY
+            workload = read_workload(kind, document, old, namespace=namespace, purpose="validate", user=request.user)
         decision, policy = self._decide(workload)
         would = _would(decision)
         if policy:
@@ -52,7 +52,7 @@ class Shadow:
         if would or decision.violations:
             answer.would = "" if request.dry_run else would
             tail = log_tail({"outcome": "shadow", "would": would}, decision, with_violations=True)
-            answer.log = log_head(request, document) + tail
+            answer.log = log_head(request, name_in(request)) + tail
 
     def _decide(self, workload: Workload) -> tuple[Decision, Policy | None]:
         if self._cluster is None:

@@ -10,6 +10,7 @@ from webhook.core.providers.cloud import DEFAULT_CLOUD, Cloud
 from webhook.core.tree import Json
 from webhook.core.workloads.amounts import Load
 from webhook.core.workloads.devices import NO_DEVICES, Devices
+from webhook.core.workloads.occasion import Occasion
 
 RESCUE_AFTER = 30.0
 
@@ -49,19 +50,32 @@ class Inventory:
         self.layout = 0  # Counts the changes to what an idle cluster could run.
 
 
-class Snapshot(Struct, frozen=True, eq=False):
-    """A new one is made whenever a fact changes. Only `inventory` and `devices` change within one."""
+class Facts(Struct, frozen=True, eq=False):
+    """The part that stays. A new snapshot is made whenever one of these changes."""
 
     warden: bool = False
     cloud: Cloud = DEFAULT_CLOUD
-    devices: Devices = NO_DEVICES
     rescue_after: float = RESCUE_AFTER  # How long a booked gang may stay unbound. With 0, no pod is ever deleted.
     autoscaled: bool = False  # Whether the cluster autoscaler is known to run. Others may, unseen.
     dynamic_slicing: bool = False
     kueue_levels: tuple[tuple[str, ...], ...] | None = None  # Of each Topology. None if unknown.
     queues: dict[str, tuple[Flavor, ...]] = {}  # The flavors of each LocalQueue, by namespace and name.
     runtimes: dict[str, Json] = {}  # The training Job of each of Trainer's runtimes, by any namespace and name.
-    inventory: Inventory | None = None  # None with no cluster state.
     # After an outage: pods created since this time may not have been seen by their controllers yet.
     unseen_from: float | None = None
     unsure: str = ""  # Why nothing can be booked just now. Pods then wait at the gate.
+
+    @property
+    def has_state(self) -> bool:
+        return isinstance(self, Snapshot) and self.inventory is not None
+
+    def on(self, occasion: Occasion) -> "Snapshot":
+        """With the part that changes."""
+        assert isinstance(self, Snapshot)
+        occasion.was_read = True
+        return self
+
+
+class Snapshot(Facts, frozen=True, eq=False):
+    devices: Devices = NO_DEVICES
+    inventory: Inventory | None = None  # None with no cluster state.

@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from msgspec import Struct
 
 from webhook.core import names, selectors
-from webhook.core.inventory.snapshot import Snapshot
+from webhook.core.inventory.snapshot import Facts
 from webhook.core.providers import capacity, models, tpu
 from webhook.core.providers.cloud import Cloud
 from webhook.core.providers.gke import hardware, warden
@@ -43,10 +43,10 @@ def listed_for(pods: PodSet, defaults: Ask, remarks: Remarks) -> Listed:
     return Listed(accelerators | kinds | rest, next(iter(accelerators), ""), cleared)
 
 
-def implied_for(pods: PodSet, lists: Lists, snapshot: Snapshot) -> Lists:
+def implied_for(pods: PodSet, lists: Lists, facts: Facts) -> Lists:
     """Several values in its own affinity are alternatives too. Under Warden, an accelerator must be named as well."""
     is_tpu = pods.need.resource == tpu.RESOURCE
-    if not (pods.terms or (is_tpu and snapshot.warden)):
+    if not (pods.terms or (is_tpu and facts.warden)):
         return {}
     routes, found = selectors.routes(pods.template.selector, pods.terms), {}
     written = [each for term in pods.terms for each in term.get("matchExpressions") or ()]
@@ -59,7 +59,7 @@ def implied_for(pods: PodSet, lists: Lists, snapshot: Snapshot) -> Lists:
         if values and not is_listed and pods.baseline(key) is None:
             found[key] = tuple(dict.fromkeys(values))
     is_open = not (tpu.MODEL in (*lists, *found) or pods.baseline(tpu.MODEL) or pods.queued)
-    if is_tpu and snapshot.warden and is_open and not warden.is_exempt(pods.template.selector, {}):
+    if is_tpu and facts.warden and is_open and not warden.is_exempt(pods.template.selector, {}):
         on_nodes = pods.workload.cloud.on_nodes.get(tpu.MODEL, ())
         allowed = tuple(
             each for each in on_nodes if any(route.get(tpu.MODEL, selectors.ANY_VALUE).admits(each) for route in routes)

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook.core import names
-from webhook.core.inventory.snapshot import Snapshot
+from webhook.core.inventory.snapshot import Facts
 from webhook.core.placement.domains import domains_of
 from webhook.core.placement.listing import listing_of
 from webhook.core.placement.lists import implied_for, listed_for, without_excluded
@@ -59,20 +59,20 @@ class Options(Struct, frozen=True):
 NO_OPTIONS = Options()
 
 
-def options_of(pods: PodSet, defaults: Ask, snapshot: Snapshot, remarks: Remarks) -> Options:
+def options_of(pods: PodSet, defaults: Ask, facts: Facts, remarks: Remarks) -> Options:
     ask = pods.ask
     if pods.need.chips == UNREADABLE:
         if ask.wants_routing:
             remarks.deny(Why.CHIPS_NOT_WHOLE, resource=pods.need.resource)
         return NO_OPTIONS
     listed = listed_for(pods, defaults, remarks)
-    lists = listed.lists | implied_for(pods, listed.lists, snapshot)
+    lists = listed.lists | implied_for(pods, listed.lists, facts)
     own_topologies = (
         tuple(filter(None, map(hardware.clean_shape, lists.pop(tpu.TOPOLOGY)))) if tpu.TOPOLOGY in lists else ()
     )
     accelerators = lists.get(tpu.MODEL) or (pods.baseline(tpu.MODEL),)
     family = hardware.FAMILIES.get(accelerators[0] or "") if len(accelerators) == 1 else None
-    dynamic = _is_dynamic(pods, family, defaults.dynamic, snapshot.dynamic_slicing)
+    dynamic = _is_dynamic(pods, family, defaults.dynamic, facts.dynamic_slicing)
     if ask.resize and not pods.may_resize:
         owner = pods.workload.owner
         remarks.deny(Why.SIZE_IS_FIXED if pods.template.slot.job else Why.RESIZE_WITHOUT_JOB, kind=owner and owner.name)

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from webhook.core import names
 from webhook.core.decision import Verdict
-from webhook.core.inventory.snapshot import Flavor, Snapshot
+from webhook.core.inventory.snapshot import Facts, Flavor
 from webhook.core.placement.alternatives import in_turn
 from webhook.core.providers import capacity, tpu
 from webhook.core.providers.gke.hardware import chips_in
@@ -18,35 +18,35 @@ from webhook.core.workloads.podsets import PodSet
 from webhook.core.workloads.wish import Choices
 
 
-def flavors_of(pods: PodSet, snapshot: Snapshot) -> tuple[Flavor, ...]:
+def flavors_of(pods: PodSet, facts: Facts) -> tuple[Flavor, ...]:
     """All those of its queue, in the order that Kueue tries them."""
     path = ("metadata", "labels", names.QUEUE)
     name = get(pods.workload.object, path) or get(pods.template.root, path) or get(pods.template.pod, path)
-    return snapshot.queues.get(f"{pods.workload.namespace}/{name}", ())
+    return facts.queues.get(f"{pods.workload.namespace}/{name}", ())
 
 
-def matching(pods: PodSet, lists: dict[str, Values], snapshot: Snapshot) -> list[Flavor]:
+def matching(pods: PodSet, lists: dict[str, Values], facts: Facts) -> list[Flavor]:
     """Those that Kueue may pick. It looks only at the labels that a flavor defines."""
-    return [flavor for flavor in _for_its_chips(pods, snapshot) if not _unlisted(pods, lists, flavor)]
+    return [flavor for flavor in _for_its_chips(pods, facts) if not _unlisted(pods, lists, flavor)]
 
 
-def of_unknown_capacity(pods: PodSet, lists: dict[str, Values], snapshot: Snapshot) -> str:
+def of_unknown_capacity(pods: PodSet, lists: dict[str, Values], facts: Facts) -> str:
     """A flavor that is likely to be on demand, and that nothing can keep Kueue from picking; or ""."""
     provider = pods.workload.cloud.provider
     if capacity.ORDINARY in lists.get(capacity.label_of(provider), (capacity.ORDINARY,)):
         return ""
-    flavors = matching(pods, lists, snapshot)
+    flavors = matching(pods, lists, facts)
     return next((each.name for each in flavors if capacity.keys_of(provider).isdisjoint(each.labels)), "")
 
 
-def with_quota(pods: PodSet, choices: Choices, snapshot: Snapshot) -> Choices:
+def with_quota(pods: PodSet, choices: Choices, facts: Facts) -> Choices:
     """Only the values that Kueue could admit now; failing that, ever; failing that, all."""
     for now in (True, False):
         options = [
             option.pins
             for option in in_turn(choices)
-            for flavor in matching(pods, option.pins, snapshot)
-            if _quota(pods, flavor, snapshot, now) >= _chips(pods, option.own if choices.resize else None)
+            for flavor in matching(pods, option.pins, facts)
+            if _quota(pods, flavor, facts, now) >= _chips(pods, option.own if choices.resize else None)
         ]
         if options:
             lists = {
@@ -57,10 +57,10 @@ def with_quota(pods: PodSet, choices: Choices, snapshot: Snapshot) -> Choices:
     return choices
 
 
-def verdicts(pods: PodSet, lists: dict[str, Values], snapshot: Snapshot) -> Iterator[Verdict]:
+def verdicts(pods: PodSet, lists: dict[str, Values], facts: Facts) -> Iterator[Verdict]:
     chips, is_chosen = _chips(pods, None), False
-    for flavor in _for_its_chips(pods, snapshot):
-        free = _quota(pods, flavor, snapshot, now=True)
+    for flavor in _for_its_chips(pods, facts):
+        free = _quota(pods, flavor, facts, now=True)
         status: Status = "no room" if free < chips else "has room" if is_chosen else "chosen"
         reason = f"its quota has {free:g} chips free, and the workload takes {chips}"
         if flavor.may_borrow:
@@ -71,8 +71,8 @@ def verdicts(pods: PodSet, lists: dict[str, Values], snapshot: Snapshot) -> Iter
         yield Verdict(pods.template.name, f"flavor {shown(flavor.name)}", status, reason)
 
 
-def _for_its_chips(pods: PodSet, snapshot: Snapshot) -> list[Flavor]:
-    return [each for each in flavors_of(pods, snapshot) if not each.quota or pods.need.resource in each.quota]
+def _for_its_chips(pods: PodSet, facts: Facts) -> list[Flavor]:
+    return [each for each in flavors_of(pods, facts) if not each.quota or pods.need.resource in each.quota]
 
 
 def _unlisted(pods: PodSet, lists: dict[str, Values], flavor: Flavor) -> str:
@@ -88,8 +88,9 @@ def _unlisted(pods: PodSet, lists: dict[str, Values], flavor: Flavor) -> str:
     return ""
 
 
-def _quota(pods: PodSet, flavor: Flavor, snapshot: Snapshot, now: bool) -> float:
-    resource, used = pods.need.resource, snapshot.inventory.quota_used if snapshot.inventory else {}
+def _quota(pods: PodSet, flavor: Flavor, facts: Facts, now: bool) -> float:
+    inventory = facts.on(pods.workload.occasion).inventory
+    resource, used = pods.need.resource, inventory.quota_used if inventory else {}
     if flavor.may_borrow and not now:
         return float("inf")
     taken = used.get(flavor.queue, {}).get((flavor.name, resource), 0) if now else 0

@@ -1,7 +1,7 @@
 """Under Warn and Audit: the choices that Enforce would have taken away, which the finished object need not show."""
 
 from webhook.core.decision import Violation
-from webhook.core.inventory.snapshot import Snapshot
+from webhook.core.inventory.snapshot import Facts
 from webhook.core.placement.options import options_of, takes_defaults
 from webhook.core.policy.narrow import allowed_choices
 from webhook.core.policy.spec import Policy
@@ -13,7 +13,7 @@ from webhook.core.workloads.ask import NO_ASK
 from webhook.core.workloads.request import Workload
 
 
-def would_drop(workload: Workload, policy: Policy, snapshot: Snapshot, reported: list[Violation]) -> list[Violation]:
+def would_drop(workload: Workload, policy: Policy, facts: Facts, reported: list[Violation]) -> list[Violation]:
     """Each rule is reported once, and for a workload and not again for what is made from it."""
     written, found = podsets.read(workload), []
     known = {each.rule for each in reported}
@@ -22,7 +22,7 @@ def would_drop(workload: Workload, policy: Policy, snapshot: Snapshot, reported:
         defaults = policy.defaults if takes_defaults(pods) else NO_ASK
         if (pods.earlier and workload.owner) or pods.is_child or not (pods.ask.wants_routing or defaults.wants_routing):
             continue
-        choices = options_of(pods, defaults, snapshot, Remarks()).choices
+        choices = options_of(pods, defaults, facts, Remarks()).choices
         _, forbidden = allowed_choices(choices, policy.rules, pods.need.resource, pods.template.copies, workload.cloud)
         for key, rules in forbidden.items():
             for rule in dict.fromkeys(each for each in rules.values() if each not in known):

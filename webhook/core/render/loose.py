@@ -6,13 +6,13 @@ Pod affinity is then all that keeps it in one slice. It may still start in part,
 from msgspec import Struct
 from msgspec.structs import replace
 
-from webhook.core.inventory.snapshot import Snapshot
+from webhook.core.inventory.snapshot import Facts
 from webhook.core.placement.options import Options
 from webhook.core.providers import tpu
 from webhook.core.providers.gke import adjacency, hardware
 from webhook.core.providers.table import MODEL_LABELS, POOL, POOL_LABELS
 from webhook.core.text import digest, is_label_value
-from webhook.core.tree import EMPTY
+from webhook.core.tree import EMPTY, Json
 from webhook.core.workloads.kinds import JOB
 from webhook.core.workloads.podsets import PodSet
 from webhook.core.workloads.templates import group_kind
@@ -45,10 +45,10 @@ def tier_of(pods: PodSet, options: Options) -> str:
     return _tier(pods) if is_tpu and any(hardware.chips_in(each) > pods.need.chips for each in options.shapes) else ""
 
 
-def hold_of(pods: PodSet, options: Options, tier: str, holds: bool, snapshot: Snapshot) -> Hold:
-    metadata = pods.workload.object.get("metadata") or EMPTY
+def hold_of(pods: PodSet, options: Options, tier: str, holds: bool, facts: Facts) -> Hold:
+    metadata = pods.workload.occasion.named(pods.workload.object).get("metadata") or EMPTY
     tier = tier or (_tier(pods) if _is_tpu_slice(pods, options) and pods.template.chips else "")
-    hold = Hold(_gang_label(pods), tier)
+    hold = Hold(_gang_label(pods, metadata), tier)
     if not holds:
         return hold
     if pods.need.chips and not pods.template.chips:
@@ -56,14 +56,14 @@ def hold_of(pods: PodSet, options: Options, tier: str, holds: bool, snapshot: Sn
     hold = replace(hold, by_job=pods.workload.kind is JOB and not metadata.get("name") and not pods.ask.group)
     domains, lists = options.choices.domains, options.choices.lists
     if options.hosts > 1:
-        return _in_one_slice(pods, options, hold, snapshot)
+        return _in_one_slice(pods, options, hold, facts)
     if domains:
         return replace(hold, together=domains[-1:], near=domains[:-1])
     varying = [key for key in (*POOL_LABELS, *MODEL_LABELS) if len(lists.get(key, ())) > 1 and None not in lists[key]]
     return replace(hold, together=tuple(varying[:1]))
 
 
-def _in_one_slice(pods: PodSet, options: Options, hold: Hold, snapshot: Snapshot) -> Hold:
+def _in_one_slice(pods: PodSet, options: Options, hold: Hold, facts: Facts) -> Hold:
     """The anti-affinity stops two waiting gangs from taking half a slice each."""
     choices = options.choices
     if tpu.FORMED_SLICE in (*pods.template.selector, pods.exclusive_key()):
@@ -71,7 +71,8 @@ def _in_one_slice(pods: PodSet, options: Options, hold: Hold, snapshot: Snapshot
     if choices.resize or all(shape == choices.owns.get(shape, choices.own) for shape in options.shapes):
         return replace(hold, together=(POOL,), apart=(POOL,))
     part = tpu.sub_slice_label(choices.own or "")
-    level = snapshot.inventory.room.level(part) if snapshot.inventory else None
+    inventory = facts.on(pods.workload.occasion).inventory
+    level = inventory.room.level(part) if inventory else None
     # A required label that some nodes lack would shut those out.
     sorts = [sort for shape in options.shapes for sort in adjacency.pools_of(pods, options, shape)]
     everywhere = sorts and all(part in sort.parts and sort.has_own_parts for sort in sorts)
@@ -83,9 +84,8 @@ def _is_tpu_slice(pods: PodSet, options: Options) -> bool:
     return options.hosts > 1 and (pods.grouped or pods.workload.kind is JOB)
 
 
-def _gang_label(pods: PodSet) -> str:
+def _gang_label(pods: PodSet, metadata: Json) -> str:
     workload = pods.workload
-    metadata = workload.object.get("metadata") or EMPTY
     if pods.ask.group:
         return digest(workload.namespace, pods.ask.group)
     if pods.grouped and (kind := group_kind(workload.object)):

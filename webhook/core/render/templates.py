@@ -4,7 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook.core import names
-from webhook.core.inventory.snapshot import Snapshot
+from webhook.core.inventory.snapshot import Facts
 from webhook.core.placement import queues
 from webhook.core.placement.lists import lifted
 from webhook.core.placement.modes import Keep, Mode, Placer
@@ -49,11 +49,11 @@ class Rendered(Struct, frozen=True):
     silenced: dict[str, str | None] = {}  # As in `Additions`.
 
 
-def rendered(routed: Routed, has_wish: bool, snapshot: Snapshot) -> Rendered:
-    outcome, pods, mode = _in_its_mode(routed, has_wish, snapshot), routed.pods, routed.mode
-    if not (snapshot.warden and mode):
+def rendered(routed: Routed, has_wish: bool, facts: Facts) -> Rendered:
+    outcome, pods, mode = _in_its_mode(routed, has_wish, facts), routed.pods, routed.mode
+    if not (facts.warden and mode):
         return outcome
-    if snapshot.inventory and pods.template.resource == tpu.RESOURCE and not pods.is_child:
+    if facts.has_state and pods.template.resource == tpu.RESOURCE and not pods.is_child:
         _check_for_warden(routed)
     affinity = pods.template.spec.get("affinity")
     if not affinity or mode.keep is Keep.LIST:
@@ -82,7 +82,7 @@ def _check_for_warden(routed: Routed) -> None:
             routed.remarks.deny(Why.WARDEN_NEEDS, key=key, annotation=annotation)
 
 
-def _in_its_mode(routed: Routed, has_wish: bool, snapshot: Snapshot) -> Rendered:
+def _in_its_mode(routed: Routed, has_wish: bool, facts: Facts) -> Rendered:
     pods, options, mode = routed.pods, routed.options, routed.mode
     if mode is None:
         return Rendered(options.choices.lists)
@@ -94,12 +94,12 @@ def _in_its_mode(routed: Routed, has_wish: bool, snapshot: Snapshot) -> Rendered
         whose = "this Pod with its peers" if pods.workload.kind.role is Role.PLACED else "its pods in one slice"
         routed.remarks.warn(Why.SCATTERED, own=options.choices.own, hosts=options.hosts, pods=whose)
     if mode.placer is Placer.CHILDREN:
-        return _for_children(routed, mode, has_wish, snapshot)
+        return _for_children(routed, mode, has_wish, facts)
     if options.is_carved:
         return Rendered(options.choices.lists, f"a {options.choices.own} slice, which Kueue has formed on demand")
     if not has_wish:
-        return _for_others(routed, mode, snapshot)
-    how = _kueue_picks(routed, snapshot) if pods.queued else "its pods get their place as they are created"
+        return _for_others(routed, mode, facts)
+    how = _kueue_picks(routed, facts) if pods.queued else "its pods get their place as they are created"
     return Rendered(_kept(routed, options, mode), f"listed {_wishes(options)}; {how}")
 
 
@@ -164,13 +164,11 @@ def _name_ties(routed: Routed) -> None:
             routed.remarks.warn(Why.PLACEMENT_POLICY if tie.key in SHAPE_PARTICULARS else Why.TIED, key=tie.key)
 
 
-def _for_children(routed: Routed, mode: Mode, has_wish: bool, snapshot: Snapshot) -> Rendered:
+def _for_children(routed: Routed, mode: Mode, has_wish: bool, facts: Facts) -> Rendered:
     pods, options = routed.pods, routed.options
     is_job = pods.template.slot.job
     how = (
-        _kueue_picks(routed, snapshot)
-        if pods.queued
-        else f"each {'Job' if is_job else 'pod'} is placed as it is created"
+        _kueue_picks(routed, facts) if pods.queued else f"each {'Job' if is_job else 'pod'} is placed as it is created"
     )
     how = "its pods get their place as they are created" if has_wish and not pods.queued else how
     listed = _wishes(options)
@@ -179,7 +177,7 @@ def _for_children(routed: Routed, mode: Mode, has_wish: bool, snapshot: Snapshot
         reason = because(Why.KUEUE_SEES_ONE, shape=", ".join(str(each[0]) for each in seen.values()))
         routed.remarks.warn(Why.USE_A_JOBSET, reason=reason)
         how = words.say(reason)
-    if snapshot.warden and mode.keep is not Keep.LIST:
+    if facts.warden and mode.keep is not Keep.LIST:
         options = options.with_open_pools()
     return Rendered(_kept(routed, options, mode), routed.sized or f"listed {listed}; {how}")
 
@@ -189,7 +187,7 @@ def _is_admitted_whole(pods: PodSet) -> bool:
     return pods.queued and not pods.template.slot.job and pods.workload.kind.controller is not None
 
 
-def _for_others(routed: Routed, mode: Mode, snapshot: Snapshot) -> Rendered:
+def _for_others(routed: Routed, mode: Mode, facts: Facts) -> Rendered:
     """Kueue or the scheduler places it, and all that we can do is to ask that a gang be kept together."""
     pods, options = routed.pods, routed.options
     is_gang, keys = loose.is_gang(pods, options), _cut_keys(routed, mode)
@@ -199,36 +197,36 @@ def _for_others(routed: Routed, mode: Mode, snapshot: Snapshot) -> Rendered:
     has_choice = tpu.TOPOLOGY in keys and warden.has_choice(options.choices)
     lists = _kept(routed, options, mode)
     if pods.template.spec.get("nodeName") or not (is_gang or has_choice) or mode.placer is Placer.BOOKING:
-        how = _kueue_picks(routed, snapshot) if pods.queued else "the scheduler takes the first with room"
+        how = _kueue_picks(routed, facts) if pods.queued else "the scheduler takes the first with room"
         return Rendered(lists, routed.sized or (f"listed {words.lists_text(lists)}; {how}" if lists else ""), hold)
     # Kueue may give a child any listed topology later, when its affinity can no longer change.
     possible = options if pods.queued and pods.is_child else options.with_lists(lists)
     holds = is_gang and not (pods.queued and (routed.slicing.confined if options.hosts > 1 else has_request(pods)))
-    hold = loose.hold_of(pods, possible, hold.tier, holds, snapshot)
+    hold = loose.hold_of(pods, possible, hold.tier, holds, facts)
     scattered = is_scattered(pods, options)
-    named = possible.choices.lists if snapshot.inventory else lists
+    named = possible.choices.lists if facts.has_state else lists
     wishes = words.wishes_text(replace(options.choices, lists=named), None if scattered else _carved(options))
-    summary = f"{'kept together in' if hold.together else 'waiting for'} {wishes}; {_why_unplaced(routed, snapshot)}"
+    summary = f"{'kept together in' if hold.together else 'waiting for'} {wishes}; {_why_unplaced(routed, facts)}"
     return Rendered(lists, summary, hold, "list" if pods.queued else "waiting")
 
 
-def _kueue_picks(routed: Routed, snapshot: Snapshot) -> str:
+def _kueue_picks(routed: Routed, facts: Facts) -> str:
     pods = routed.pods
-    flavors = [shown(each.name) for each in queues.matching(pods, routed.options.choices.lists, snapshot)]
-    if not flavors and pods.need.chips and not pods.is_child and queues.flavors_of(pods, snapshot):
+    flavors = [shown(each.name) for each in queues.matching(pods, routed.options.choices.lists, facts)]
+    if not flavors and pods.need.chips and not pods.is_child and queues.flavors_of(pods, facts):
         routed.remarks.warn(Why.NO_FLAVOR)
-    if vague := queues.of_unknown_capacity(pods, routed.options.choices.lists, snapshot):
+    if vague := queues.of_unknown_capacity(pods, routed.options.choices.lists, facts):
         routed.remarks.warn(Why.FLAVOR_UNLABELLED, name=vague)
     if len(flavors) > 1:
         return f"Kueue picks the first flavor with quota, of {words.few(flavors)}"
     return " ".join(("Kueue picks the flavor", *flavors))
 
 
-def _why_unplaced(routed: Routed, snapshot: Snapshot) -> str:
+def _why_unplaced(routed: Routed, facts: Facts) -> str:
     pods = routed.pods
     if pods.queued or pods.suspended:
         return "Kueue admits it" if pods.queued else "it is suspended"
-    if snapshot.inventory:
+    if facts.has_state:
         return "only room for accelerators is counted"
     if pods.workload.user is not None:
         routed.remarks.warn(Why.NO_STATE)

@@ -6,7 +6,6 @@ evaluator can trust it. Leaves stay untyped: a custom resource reaches a webhook
 
 from typing import Any, TypedDict, cast
 
-from webhook.core import names
 from webhook.core.tree import Json
 from webhook.core.workloads.kinds import KINDS
 
@@ -44,13 +43,6 @@ _OBJECT = {
     },
     "spec": {"suspend": Any},
 }
-
-
-def drop_serial(document: Json) -> None:
-    """Of the pods of one Job, only this and their names tell one from another. The evaluator is never shown it."""
-    metadata = document.get("metadata") or {}
-    for field in _METADATA if "ownerReferences" in metadata else ():
-        (metadata.get(field) or {}).pop(names.JOB_INDEX, None)
 
 
 def _merge(into: Json, path: str | None, fields: Any) -> None:

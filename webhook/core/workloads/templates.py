@@ -1,5 +1,6 @@
 """A uniform view of the templates inside a workload."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -120,7 +121,9 @@ def template_paths(kind: Kind, document: Json) -> list[tuple[Slot, Path, int]]:
     return found
 
 
-def read_templates(kind: Kind, document: Json, devices: Devices = NO_DEVICES, namespace: str = "") -> list[Template]:
+def read_templates(
+    kind: Kind, document: Json, devices: Callable[[], Devices] = lambda: NO_DEVICES, namespace: str = ""
+) -> list[Template]:
     templates = []
     for slot, path, index in template_paths(kind, document):
         root = get(document, path)
@@ -131,7 +134,7 @@ def read_templates(kind: Kind, document: Json, devices: Devices = NO_DEVICES, na
         copies = _count(document, slot.copies, index) if slot.copies else 1
         (resource, chips), claimed = pod_chips(spec), NOTHING_CLAIMED
         if spec.get("resourceClaims"):
-            claimed = devices.claimed(namespace, pod, is_alone=pods == 1 and not (slot.leads or group_kind(pod)))
+            claimed = devices().claimed(namespace, pod, is_alone=pods == 1 and not (slot.leads or group_kind(pod)))
             resource, chips = resource or claimed.resource, chips if chips < 0 else chips + claimed.chips
         templates.append(
             Template(

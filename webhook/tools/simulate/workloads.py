@@ -136,7 +136,8 @@ def _resumed(document: Json) -> object:
 
 def _pod_sets(kind: Kind, document: Json, devices: Devices) -> list[PodSet]:
     """Those that take chips, or may through a claim, as their author wrote them."""
-    workload = read_workload(kind, document, namespace=_key(document)[1] or "default", devices=devices)
+    workload = read_workload(kind, document, namespace=_key(document)[1] or "default")
+    workload = replace(workload, occasion=workload.occasion.among(devices))
     if workload.unreadable:
         raise UnreadableError(workload.unreadable)
     written = podsets.read(workload)

@@ -5,7 +5,7 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from webhook.core import names
-from webhook.core.inventory.snapshot import Flavor, Snapshot
+from webhook.core.inventory.snapshot import Facts, Flavor
 from webhook.core.placement import queues
 from webhook.core.placement.alternatives import own_in
 from webhook.core.placement.options import Options
@@ -33,21 +33,21 @@ def borrowed(options: Options) -> list[str]:
     return [shape for shape in options.shapes if shape != own_in(options.choices, shape)]
 
 
-def kueue_picks_hosts(pods: PodSet, options: Options, snapshot: Snapshot) -> bool:
+def kueue_picks_hosts(pods: PodSet, options: Options, facts: Facts) -> bool:
     """With no request, Kueue passes over the flavors that have a Topology, unless the queue has no others."""
-    flavors = queues.flavors_of(pods, snapshot)
+    flavors = queues.flavors_of(pods, facts)
     if options.dynamic or has_request(pods) or (flavors and all(flavor.levels for flavor in flavors)):
         return True
-    return options.hosts > 1 and bool(borrowed(options)) and _can_ask_for_part(pods, options, snapshot)
+    return options.hosts > 1 and bool(borrowed(options)) and _can_ask_for_part(pods, options, facts)
 
 
-def slice_request(pods: PodSet, options: Options, snapshot: Snapshot) -> Texts | None:
+def slice_request(pods: PodSet, options: Options, facts: Facts) -> Texts | None:
     """What to ask of Kueue so that each slice is whole. Empty if it is asked already, and None if it cannot be."""
     part = tpu.sub_slice_label(options.choices.own or "")
     for level in (part,) if borrowed(options) else (gke.NODE_POOL, part):
-        request = request_for(pods, options.hosts, level) if _flavors_have(pods, options, level, snapshot) else None
+        request = request_for(pods, options.hosts, level) if _flavors_have(pods, options, level, facts) else None
         if request is not None:
-            return {} if _has_tighter_request(pods, level, snapshot) else request
+            return {} if _has_tighter_request(pods, level, facts) else request
     return None
 
 
@@ -77,17 +77,17 @@ def has_separate_leader(pods: PodSet) -> bool:
     return present and names.KUEUE_GROUP not in pods.template.annotations
 
 
-def within_reach(pods: PodSet, options: Options, snapshot: Snapshot, remarks: Remarks) -> Options:
+def within_reach(pods: PodSet, options: Options, facts: Facts, remarks: Remarks) -> Options:
     """Kueue would admit a job to a pool where it cannot run, so there such a pool is dropped. Elsewhere it is named."""
     if pods.is_child:
         return _without(options, pods.earlier.dropped if pods.earlier else ())
     provider = pods.workload.cloud.provider
     if provider.selectable is not None and options.hosts > 1 and pods.template.slot.job and not pods.exclusive_key():
         remarks.warn(Why.CANNOT_PIN, provider=provider.name)
-    larger = borrowed(options) if options.hosts > 1 and snapshot.inventory and not options.dynamic else []
+    larger = borrowed(options) if options.hosts > 1 and facts.has_state and not options.dynamic else []
     if not larger or (not pods.queued and _all_divide(pods.workload.cloud, options.choices.own, tuple(larger))):
         return options
-    useless = {shape: reason for shape in larger if (reason := _why_useless(pods, options, shape, snapshot))}
+    useless = {shape: reason for shape in larger if (reason := _why_useless(pods, options, shape, facts))}
     left = [shape for shape in options.shapes if shape not in useless]
     said = pods.ask.topologies or ()
     for shape, reason in useless.items():
@@ -114,7 +114,7 @@ def _without(options: Options, dropped: tuple[str, ...]) -> Options:
     return replace(options.with_lists(options.choices.lists | {tpu.TOPOLOGY: kept}), dropped=dropped)
 
 
-def _why_useless(pods: PodSet, options: Options, shape: str, snapshot: Snapshot) -> Reason | None:
+def _why_useless(pods: PodSet, options: Options, shape: str, facts: Facts) -> Reason | None:
     own = own_in(options.choices, shape) or ""
     part, pools = tpu.sub_slice_label(own), pools_of(pods, options, shape)
     if pods.workload.cloud.provider.selectable is not None:
@@ -123,10 +123,8 @@ def _why_useless(pods: PodSet, options: Options, shape: str, snapshot: Snapshot)
         return because(Why.POOLS_UNDIVIDED, shape=shape, key=part)
     if not pods.queued:
         return None
-    if kueue_picks_hosts(pods, options, snapshot):
-        return (
-            None if slice_request(pods, options, snapshot) is not None else because(Why.KUEUE_CANNOT_DIVIDE, key=part)
-        )
+    if kueue_picks_hosts(pods, options, facts):
+        return None if slice_request(pods, options, facts) is not None else because(Why.KUEUE_CANNOT_DIVIDE, key=part)
     # Where Kueue holds its pods, a pod affinity must do. That shuts out every node which lacks the label.
     if not pods.template.slot.job and not all(
         part in sort.parts and sort.has_own_parts for sort in (*pools, *pools_of(pods, options, own))
@@ -141,30 +139,30 @@ def pools_of(pods: PodSet, options: Options, shape: str) -> list[Sort]:
     return [sort for sort in sorts if sort.chips == pods.need.chips and (None in models or sort.model in models)]
 
 
-def _can_ask_for_part(pods: PodSet, options: Options, snapshot: Snapshot) -> bool:
-    return bool(_candidates(pods, options, snapshot)) and slice_request(pods, options, snapshot) is not None
+def _can_ask_for_part(pods: PodSet, options: Options, facts: Facts) -> bool:
+    return bool(_candidates(pods, options, facts)) and slice_request(pods, options, facts) is not None
 
 
-def _candidates(pods: PodSet, options: Options, snapshot: Snapshot) -> list[Flavor]:
-    flavors = queues.matching(pods, options.choices.lists, snapshot)
+def _candidates(pods: PodSet, options: Options, facts: Facts) -> list[Flavor]:
+    flavors = queues.matching(pods, options.choices.lists, facts)
     return [each for each in flavors if tpu.TOPOLOGY in each.labels] or [each for each in flavors if each.levels]
 
 
-def _flavors_have(pods: PodSet, options: Options, level: str, snapshot: Snapshot) -> bool:
+def _flavors_have(pods: PodSet, options: Options, level: str, facts: Facts) -> bool:
     """A topology request skips each flavor that cannot meet it, which must not cost the job a choice."""
-    flavors = _candidates(pods, options, snapshot)
+    flavors = _candidates(pods, options, facts)
     if has_request(pods):  # Those with no Topology are skipped anyway.
         flavors = [flavor for flavor in flavors if flavor.levels]
     if flavors:
         return all(level in flavor.levels for flavor in flavors)
-    known = snapshot.kueue_levels
-    return has_request(pods) and (not (known or snapshot.queues) or any(level in levels for levels in known or ()))
+    known = facts.kueue_levels
+    return has_request(pods) and (not (known or facts.queues) or any(level in levels for levels in known or ()))
 
 
-def _has_tighter_request(pods: PodSet, level: str, snapshot: Snapshot) -> bool:
+def _has_tighter_request(pods: PodSet, level: str, facts: Facts) -> bool:
     written = {pods.template.annotations.get(key) for key in (names.KUEUE_REQUIRED, names.KUEUE_SLICE_LEVEL)}
     below = (
-        each for levels in snapshot.kueue_levels or () if level in levels for each in levels[levels.index(level) + 1 :]
+        each for levels in facts.kueue_levels or () if level in levels for each in levels[levels.index(level) + 1 :]
     )
     return not written.isdisjoint(below)
 

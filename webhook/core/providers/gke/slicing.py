@@ -5,7 +5,7 @@ from itertools import permutations
 from msgspec import Struct
 
 from webhook.core import names
-from webhook.core.inventory.snapshot import Snapshot
+from webhook.core.inventory.snapshot import Facts
 from webhook.core.placement.options import Options
 from webhook.core.providers import tpu
 from webhook.core.providers.gke import adjacency, hardware
@@ -33,12 +33,12 @@ class Slicing(Struct, frozen=True):
 _WHOLE_POOL = Slicing()
 
 
-def slicing_of(pods: PodSet, options: Options, snapshot: Snapshot, remarks: Remarks) -> Slicing:
+def slicing_of(pods: PodSet, options: Options, facts: Facts, remarks: Remarks) -> Slicing:
     own, shapes = options.choices.own, options.shapes
     if own is None:
         return _WHOLE_POOL
     if options.dynamic:
-        return _by_annotations(pods, options, own, snapshot, remarks)
+        return _by_annotations(pods, options, own, facts, remarks)
     declared: Texts = {tpu.OWN_SHAPE: own}
     may_borrow = hardware.any_larger(shapes, own)
     is_needed = tpu.OWN_SHAPE in pods.template.annotations if pods.ask.resize else may_borrow
@@ -47,8 +47,8 @@ def slicing_of(pods: PodSet, options: Options, snapshot: Snapshot, remarks: Rema
     request = None
     if pods.queued and options.hosts > 1 and pods.is_child:
         request = _inherited_request(pods)
-    elif pods.queued and options.hosts > 1 and adjacency.kueue_picks_hosts(pods, options, snapshot):
-        request = adjacency.slice_request(pods, options, snapshot)
+    elif pods.queued and options.hosts > 1 and adjacency.kueue_picks_hosts(pods, options, facts):
+        request = adjacency.slice_request(pods, options, facts)
     confined = pods.earlier.confined if pods.earlier and pods.is_child else request is not None
     return Slicing(declared | (request or {}), confined=confined) if declared or confined else _WHOLE_POOL
 
@@ -71,7 +71,7 @@ def with_peers_alike(document: Json, templates: list[Template]) -> Json:
     return document
 
 
-def _by_annotations(pods: PodSet, options: Options, own: str, snapshot: Snapshot, remarks: Remarks) -> Slicing:
+def _by_annotations(pods: PodSet, options: Options, own: str, facts: Facts, remarks: Remarks) -> Slicing:
     template = pods.template
     declared: Texts = {tpu.OWN_SHAPE: own}
     cleared: tuple[str, ...] = () if tpu.TOPOLOGY in options.choices.lists else (tpu.TOPOLOGY,)
@@ -79,30 +79,30 @@ def _by_annotations(pods: PodSet, options: Options, own: str, snapshot: Snapshot
     exclusive = [key for key in names.EXCLUSIVE_KEYS if get(template.root, (*ANNOTATIONS, key)) == gke.NODE_POOL]
     if options.is_carved:
         cleared += (gke.PLACEMENT_POLICY,)
-        declared |= _partition_request(pods, options, own, snapshot, remarks)
+        declared |= _partition_request(pods, options, own, facts, remarks)
     else:
-        declared |= _sub_slice_request(pods, options, own, snapshot, remarks)
+        declared |= _sub_slice_request(pods, options, own, facts, remarks)
     written = template.annotations | declared
     confined = tpu.sub_slice_label(own) in (written.get(names.KUEUE_REQUIRED), written.get(names.KUEUE_SLICE_LEVEL))
     return Slicing(declared, dict.fromkeys(exclusive) if template.path else {}, cleared, confined)
 
 
-def _sub_slice_request(pods: PodSet, options: Options, own: str, snapshot: Snapshot, remarks: Remarks) -> Texts:
+def _sub_slice_request(pods: PodSet, options: Options, own: str, facts: Facts, remarks: Remarks) -> Texts:
     level = tpu.sub_slice_label(own)
     if pods.is_child:
         return _inherited_request(pods)
     request = adjacency.request_for(pods, options.hosts, level)
-    return request if request and _kueue_knows(pods, (level,), snapshot, remarks) else {}
+    return request if request and _kueue_knows(pods, (level,), facts, remarks) else {}
 
 
-def _partition_request(pods: PodSet, options: Options, own: str, snapshot: Snapshot, remarks: Remarks) -> Texts:
+def _partition_request(pods: PodSet, options: Options, own: str, facts: Facts, remarks: Remarks) -> Texts:
     """The values that GKE's slice controller writes, so that the two never disagree."""
     cubes = chips_in(own) // CUBE_CHIPS
     level = gke.partition_label(CUBE if cubes else own)
     if not pods.queued:
         remarks.warn(Why.SLICE_NEEDS_QUEUE)
     found: Texts = {}
-    if snapshot.warden and JOBSET not in (pods.workload.kind, pods.workload.owner):
+    if facts.warden and JOBSET not in (pods.workload.kind, pods.workload.owner):
         # Only a JobSet's Jobs can wait for Kueue to supply the topology that Warden demands.
         found[gke.SKIP_WARDEN] = "true"
     if pods.is_child or adjacency.has_separate_leader(pods):
@@ -113,9 +113,9 @@ def _partition_request(pods: PodSet, options: Options, own: str, snapshot: Snaps
     if adjacency.pod_set_spans_replicas(pods) and not in_group:
         size = str(options.hosts // max(1, cubes))
         request |= {names.KUEUE_REQUIRED: gke.BLOCK, names.KUEUE_SLICE_LEVEL: level, names.KUEUE_SLICE_SIZE: size}
-        if _kueue_knows(pods, (gke.BLOCK, level), snapshot, remarks):
+        if _kueue_knows(pods, (gke.BLOCK, level), facts, remarks):
             found |= request | {names.KUEUE_SLICE_LEVELS: None}
-    elif cubes <= 1 and not is_several and _kueue_knows(pods, (level,), snapshot, remarks):
+    elif cubes <= 1 and not is_several and _kueue_knows(pods, (level,), facts, remarks):
         found |= request | {names.KUEUE_REQUIRED: level}
     return found
 
@@ -130,8 +130,8 @@ def _inherited_request(pods: PodSet) -> Texts:
     }
 
 
-def _kueue_knows(pods: PodSet, levels: tuple[str, ...], snapshot: Snapshot, remarks: Remarks) -> bool:
-    known = snapshot.kueue_levels
+def _kueue_knows(pods: PodSet, levels: tuple[str, ...], facts: Facts, remarks: Remarks) -> bool:
+    known = facts.kueue_levels
     if known is None or any(tuple(key for key in topology if key in levels) == levels for topology in known):
         return True
     if pods.queued:
