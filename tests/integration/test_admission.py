@@ -65,7 +65,10 @@ PREFERENCE = {"weight": 1, "preference": {"matchExpressions": [{"key": "zone", "
 BARE_PODS = {
     "selector": (pod_spec("2x2"), ask(topology="2x4")),
     "no-selector": (pod_spec(None), ask(topology="2x2|2x4")),
-    "affinity": (pod_spec(None, affinity=requiring([(tpu.TOPOLOGY, "In", "2x2")])), ask(topology="2x4")),
+    "affinity": (
+        pod_spec(None, affinity=requiring([(tpu.TOPOLOGY, "In", "2x2"), ("zone", "NotIn", "z")])),
+        ask(topology="2x4"),
+    ),
     "preference": (pod_spec("2x2", affinity={"nodeAffinity": {PREFERRED: [PREFERENCE]}}), ask(topology="2x4")),
     "toleration": (
         pod_spec("2x2", tolerations=[{"key": tpu.RESOURCE, "operator": "Exists"}]),

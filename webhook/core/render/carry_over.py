@@ -48,13 +48,19 @@ def pod(new: Json, old: Json) -> Json:
     edit = edits.stored_edit(old)
     if edit is None:
         return new
-    written = edits.undo(edit, pods.before_booking(old), job=False, keep_asks=True)
-    selectors = [get(each, edits.selector_path(job=False)) or EMPTY for each in (new, written, old)]
-    keys = [key for key in selectors[0] | selectors[2] if selectors[0].get(key) == selectors[1].get(key)]
-    new = updated(new, edits.selector_path(job=False), {key: selectors[2].get(key) for key in keys})
-    for path in (("spec", "affinity", *each) for each in _AFFINITY_LISTS):
-        if (get(new, path) or []) == (get(written, path) or []) != (get(old, path) or []):
-            new = put_or_prune(new, path, get(old, path))
+    routed = pods.before_booking(old)
+    written = edits.undo(edit, routed, job=False, keep_asks=True)
+    now, was, stored = (get(each, edits.selector_path(job=False)) or EMPTY for each in (new, written, old))
+    kept = {key: stored.get(key) for key in now | stored if now.get(key) == was.get(key)}
+    new = updated(new, edits.selector_path(job=False), kept)
+    # Undoing loses the order of its expressions, so it is the new affinity that is routed, and the results compared.
+    affinity = ("spec", "affinity")
+    required_terms(get(new, affinity))  # Refuses one of the wrong form.
+    redone = with_additions(edit.affinity, get(new, affinity), edit.gang, edit.tier)
+    for path in _AFFINITY_LISTS:
+        part = (*affinity, *path)
+        if get(redone, path) == get(routed, part) and get(new, part) != get(old, part):
+            new = put_or_prune(new, part, get(old, part))
     at = edits.tolerations_path(job=False)
     ours = [each for each in get(old, at) or () if each not in (get(written, at) or ())]
     result: Json = put(new, at, edits.with_tolerations(get(new, at), ours)) if ours else new
