@@ -8,8 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook.core import names
+from webhook.core.inventory.sharing import shared
 from webhook.core.providers import capacity
-from webhook.core.providers.table import GKE, RESOURCES, provider_of
+from webhook.core.providers.table import BY_NAME, GKE, RESOURCES, provider_of
 from webhook.core.selectors import Taint
 from webhook.core.tree import EMPTY, Json
 from webhook.core.workloads.amounts import UNREADABLE, Load, quantity, thousandths
@@ -64,15 +65,14 @@ def read_node(fields: Json) -> Node:
     # Nodes repeat each other's labels. Sharing the strings halves a large snapshot.
     labels = {intern(key): intern(value) for key, value in (metadata.get("labels") or EMPTY).items()}
     provider = provider_of(name, labels) or GKE
-    if kind := capacity.kind_of(provider, labels):
-        labels[intern(capacity.label_of(provider))] = kind
+    labels |= _capacity_label(provider.name, tuple(map(labels.get, capacity.TELLING_LABELS)))
     return Node(
         name=name,
         labels=labels,
         resource=resource,
         chips=counts.get(resource, 0),
         usable=ready and not spec.get("unschedulable") and not metadata.get("deletionTimestamp"),
-        taints=_shared(
+        taints=shared(
             tuple(
                 (taint.get("key") or "", taint.get("value") or "", taint["effect"])
                 for taint in spec.get("taints") or ()
@@ -99,5 +99,8 @@ def _capacity(value: object) -> int:
 
 
 @lru_cache(maxsize=256)
-def _shared(taints: tuple[Taint, ...]) -> tuple[Taint, ...]:
-    return taints
+def _capacity_label(provider: str, telling: tuple[str | None, ...]) -> dict[str, str]:
+    """From a node's value for each of the labels that tell the kinds of capacity apart."""
+    labels = {key: value for key, value in zip(capacity.TELLING_LABELS, telling, strict=True) if value is not None}
+    kind = capacity.kind_of(BY_NAME[provider], labels)
+    return {intern(capacity.label_of(BY_NAME[provider])): kind} if kind else {}

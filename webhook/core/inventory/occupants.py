@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from webhook.core.inventory.pods import Occupant
 from webhook.core.inventory.room import Key, Room, tally
+from webhook.core.tree import EMPTY
 from webhook.core.workloads.needs import PodTerm
 
 
@@ -13,7 +14,7 @@ class Occupants:
         self._pods: dict[str, dict[str, Occupant]] = {}  # By namespace and name.
         self.repelling: dict[PodTerm, dict[str, int]] = {}  # The nodes of the pods that have each anti-affinity.
         # Of those that take chips.
-        self._on_node: dict[str, list[Occupant]] = {}
+        self._on_node: dict[str, tuple[Occupant, ...]] = {}
         self._by_priority: dict[int, dict[str, int]] = {}
         self.leaving: dict[str, dict[str, int]] = {}  # The nodes of those on their way out, by lineage.
         self.yielding: dict[str, dict[str, int]] = {}  # The nodes of reclaimable borrowers, by their pool's topology.
@@ -21,7 +22,7 @@ class Occupants:
 
     def set(self, namespace: str, name: str, pod: Occupant | None, now: float) -> bool:
         """Whether anything changed."""
-        before = self._pods.get(namespace, {}).get(name)
+        before = self._pods.get(namespace, EMPTY).get(name)
         if pod == before:
             return False
         if pod:
@@ -72,9 +73,11 @@ class Occupants:
             tally(self.borrowed, pod.borrowed, sign * pod.load.chips)
         if pod.yields:
             _tally_within(self.yielding, pod.borrowed, pod.node, sign)
-        here = self._on_node.setdefault(pod.node, [])
+        here = list(self._on_node.get(pod.node, ()))
         here.append(pod) if sign > 0 else here.remove(pod)
-        if not here:
+        if here:
+            self._on_node[pod.node] = tuple(here)
+        else:
             del self._on_node[pod.node]
 
 

@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from webhook.core import names
+from webhook.core.inventory.sharing import by_content, shared, shared_tree
 from webhook.core.providers import tpu
 from webhook.core.providers.table import POOL_LABELS
 from webhook.core.tree import EMPTY, Json, get
@@ -56,6 +57,7 @@ JobFields = typed(
         "status": {"succeeded": int, "failedIndexes": str, "conditions[]": {"type": str, "status": Any}},
     },
 )
+_AMOUNTS = ("containers", "initContainers", "resources", "overhead")  # All that a pod's load depends on.
 _ENDINGS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
 _INDEXES = re.compile(r"(\d{1,10})(?:-(\d{1,10}))?")
 _TIMESTAMP = re.compile(r"(\d{4})-(0[1-9]|1[0-2])-(\d\d).(\d\d):(\d\d):(\d\d)")
@@ -139,7 +141,8 @@ class Job(Struct, frozen=True, gc=False):
 
 
 _encode_seat = msgspec.json.Encoder().encode
-_decode_seat = msgspec.json.Decoder(Seat).decode
+_decode_seat = lru_cache(maxsize=256)(msgspec.json.Decoder(Seat).decode)
+_required_terms = by_content(required_terms)
 
 
 def seat_text(seat: Seat) -> str:
@@ -149,10 +152,10 @@ def seat_text(seat: Seat) -> str:
 def read_pod(fields: Json, now: float, claimed: Claimed = NOTHING_CLAIMED) -> tuple[Occupant | None, Member | None]:
     """From a document converted to PodFields. An unrouted pod that waits for chips is a member of no gang of ours."""
     metadata, spec = fields.get("metadata") or EMPTY, fields.get("spec") or EMPTY
-    if get(fields, ("status", "phase")) in ("Succeeded", "Failed"):
+    if (fields.get("status") or EMPTY).get("phase") in ("Succeeded", "Failed"):
         return None, None
     annotations = metadata.get("annotations") or EMPTY
-    resource, chips = pod_chips(spec)
+    resource, chips, load = _amounts([*map(spec.get, _AMOUNTS)])
     resource, chips = resource or claimed.resource, chips + claimed.chips
     node, leaving = spec.get("nodeName"), bool(metadata.get("deletionTimestamp"))
     try:
@@ -163,7 +166,7 @@ def read_pod(fields: Json, now: float, claimed: Claimed = NOTHING_CLAIMED) -> tu
         member = None
     if member and member.wish.needs[member.wish.me].by_claim:
         chips = member.chips  # As its booking counted it.
-    return _occupant(metadata, spec, chips, member) if node else None, None if leaving else member
+    return _occupant(metadata, spec, load, chips, member) if node else None, None if leaving else member
 
 
 def read_job(fields: Json, now: float) -> Job | None:
@@ -185,7 +188,7 @@ def read_job(fields: Json, now: float) -> Job | None:
     return Job(
         name=name,
         uid=uid,
-        who=who,
+        who=shared(who),
         created=_created(metadata, now),
         parallelism=parallelism,
         remaining=0
@@ -193,7 +196,7 @@ def read_job(fields: Json, now: float) -> Job | None:
         else max(0, min(parallelism, completions - succeeded - _count(status.get("failedIndexes")))),
         paused=bool(spec.get("suspend") or metadata.get("deletionTimestamp")),
         resizable=spec.get("completionMode") == "Indexed" and not succeeded,
-        decision=get(metadata, ("annotations", names.DECISION)) or "",
+        decision=intern(get(metadata, ("annotations", names.DECISION)) or ""),
     )
 
 
@@ -221,6 +224,8 @@ def _member(fields: Json, now: float) -> Member:
     annotations = metadata["annotations"]
     wish, seat = read_wish(annotations[names.WISH]), _decode_seat(annotations[names.SEAT] or "")
     member = member_of(metadata.get("namespace") or "", fields, wish, seat, now)
+    if wish.by != ALONE:
+        member = replace(member, who=shared(member.who))
     if member.node:
         return member
     gates = [gate.get("name") for gate in spec.get("schedulingGates") or ()]
@@ -230,42 +235,59 @@ def _member(fields: Json, now: float) -> Member:
         member,
         gated=names.GATE in gates,
         held=len(gates) > (names.GATE in gates),
-        selector=spec.get("nodeSelector") or EMPTY,
-        terms=required_terms(spec.get("affinity")),
-        refusal=(refusals[0].get("message") or "Unschedulable") if refusals and not nominated else "",
+        selector=shared_tree(spec.get("nodeSelector") or EMPTY),
+        terms=_required_terms(spec.get("affinity")),
+        refusal=intern(refusals[0].get("message") or "Unschedulable") if refusals and not nominated else "",
         nominated=nominated,
         decision=intern(annotations.get(names.DECISION) or ""),
-        annotated=frozenset(annotations),
+        annotated=shared(frozenset(annotations)),
     )
 
 
 def _outsider(metadata: Json, spec: Json, resource: str, chips: int, now: float) -> Member:
     namespace = metadata.get("namespace") or ""
-    needs = read_needs(spec, namespace, resource, chips)
-    needs = replace(needs, terms=required_terms(spec.get("affinity")), runtime_class="")
-    selected = needs.selector.get(tpu.TOPOLOGY, "")
-    owns_pool = selected and get(metadata, ("annotations", tpu.OWN_SHAPE)) in (None, selected)
-    wish = Wish(1, ALONE, (needs,), (Part(((0, 1),), Choices()),), name=selected if owns_pool else "")
+    wish = _outsider_wish([spec, namespace, resource, chips, get(metadata, ("annotations", tpu.OWN_SHAPE))])
     pod = {"metadata": {**metadata, "uid": metadata.get("uid") or f"{namespace}/{metadata.get('name')}"}, "spec": spec}
     member = member_of(namespace, pod, wish, Seat(), now)
     return replace(member, who=replace(member.who, owner=""))
 
 
-def _occupant(metadata: Json, spec: Json, chips: int, member: Member | None) -> Occupant:
-    exclusive = exclusive_key(metadata.get("annotations") or EMPTY)
-    load = pod_load(spec, chips)
+@by_content
+def _outsider_wish(given: list[Any]) -> Wish:
+    spec, namespace, resource, chips, own = given
+    needs = read_needs(spec, namespace, resource, chips)
+    needs = replace(needs, terms=required_terms(spec.get("affinity")), runtime_class="")
+    selected = needs.selector.get(tpu.TOPOLOGY, "")
+    name = selected if own in (None, selected) else ""
+    return Wish(1, ALONE, (needs,), (Part(((0, 1),), Choices()),), name=name)
+
+
+@by_content
+def _amounts(values: list[Any]) -> tuple[str, int, Load]:
+    """A pod's accelerator resource, its count and its load, from the fields in _AMOUNTS."""
+    spec = dict(zip(_AMOUNTS, values, strict=True))
+    resource, chips = pod_chips(spec)
+    return resource, chips, pod_load(spec, chips)
+
+
+def _occupant(metadata: Json, spec: Json, load: Load, chips: int, member: Member | None) -> Occupant:
+    annotations = metadata.get("annotations") or EMPTY
+    exclusive = chips > 0 and exclusive_key(annotations) in POOL_LABELS
+    if exclusive or chips != load.chips:
+        load = shared(replace(load, chips=max(0, chips), exclusive=int(exclusive)))
     affinity = spec.get("affinity")
     terms = pod_terms(affinity, "podAntiAffinity", metadata.get("namespace") or "") if affinity else ()
     controller = controller_of(metadata) or metadata
-    own, selected = get(metadata, ("annotations", tpu.OWN_SHAPE)), get(spec, ("nodeSelector", tpu.TOPOLOGY))
-    borrowed = intern(str(selected)) if load.chips and own and selected and own != selected else ""
+    own = annotations.get(tpu.OWN_SHAPE)
+    selected = own and get(spec, ("nodeSelector", tpu.TOPOLOGY))
+    borrowed = intern(str(selected)) if load.chips and selected and own != selected else ""
     return Occupant(
         node=intern(spec["nodeName"]),
-        load=_shared(replace(load, exclusive=1) if load.chips and exclusive in POOL_LABELS else load),
+        load=load,
         priority=_priority(spec),
         labels=intern(label_text(metadata.get("labels"))),
         # "Any job but mine" is exclusive placement, which has its own rule, and would make a term for each job.
-        repels=tuple(term for term in terms if not term.spares_its_own),
+        repels=shared(tuple(term for term in terms if not term.spares_its_own)) if terms else (),
         gang=member.who.gang if member else intern(str(controller.get("uid") or controller.get("name"))),
         lineage=member.who.lineage if member else "",
         leaving=bool(metadata.get("deletionTimestamp")),
@@ -277,11 +299,6 @@ def _occupant(metadata: Json, spec: Json, chips: int, member: Member | None) -> 
 def _count(indexes: str | None) -> int:
     """Of a list such as 1,3-5."""
     return sum(int(last or first) - int(first) + 1 for first, last in _INDEXES.findall(indexes or ""))
-
-
-@lru_cache(maxsize=1024)
-def _shared(load: Load) -> Load:
-    return load
 
 
 def _priority(spec: Json) -> int:

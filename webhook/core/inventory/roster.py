@@ -181,12 +181,17 @@ class Roster:
         if gang.bound and (gang.unbound or gang.askers):
             self.short[gang.id] = gang
         elif gang.unbound:
-            gang.queued = gang.kind, turn_of(gang)
-            bisect.insort(self.line.setdefault(gang.queued[0], []), gang.queued[1])
+            self._enqueue(gang)
         elif not gang.members:
             self.empty[gang.id] = gang
             if gang.is_single:
                 self._drop(gang)
+
+    def _enqueue(self, gang: Gang) -> None:
+        kind, turn = gang.kind, turn_of(gang)
+        queue = self.line.setdefault(kind, [])
+        gang.queued = self.gangs[queue[0][2]].kind if queue else kind, turn  # One copy of the kind does for all.
+        bisect.insort(queue, turn)
 
     def _drop(self, gang: Gang) -> None:
         lineage = gang.first.who.lineage

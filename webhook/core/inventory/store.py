@@ -34,7 +34,7 @@ from webhook.core.policy.spec import Policy
 from webhook.core.providers.cloud import Sort, cloud_of, sort_of
 from webhook.core.providers.gke import division
 from webhook.core.providers.table import pool_of
-from webhook.core.tree import Json, get
+from webhook.core.tree import EMPTY, Json, get
 from webhook.core.workloads.devices import LARGEST_HOST, NOTHING_CLAIMED, Claimed, Devices, claim_names
 
 
@@ -209,7 +209,7 @@ class Store:
             del self._claimants[name][key]
             if not self._claimants[name]:
                 del self._claimants[name]
-        if not (fields and get(fields, ("spec", "resourceClaims"))):
+        if not (fields and (fields.get("spec") or EMPTY).get("resourceClaims")):
             return NOTHING_CLAIMED
         namespace = key.partition("/")[0]
         for name in self._claims_read.setdefault(key, claim_names(namespace, fields)):
@@ -227,6 +227,8 @@ class Store:
             member = replace(member, created=before.created)
         namespace, _, name = key.rpartition("/")
         moved = inventory.occupants.set(namespace, name, occupant, now)
+        if not (member or before):
+            return moved
         version = get(fields, ("metadata", "resourceVersion")) or ""
         if not inventory.roster.set_member(key, member, version, now):
             return moved
