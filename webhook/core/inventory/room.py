@@ -6,12 +6,14 @@ profile suits the pod, and whose free count is enough.
 """
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import TypeVar
 
 from msgspec import Struct
 
 from webhook.core import names
 from webhook.core.inventory.nodes import Node
+from webhook.core.inventory.sharing import shared
 from webhook.core.providers import tpu
 from webhook.core.providers.table import DOMAIN_LABELS, MODEL_LABELS, POOL, POOL_LABELS, pool_of
 from webhook.core.selectors import Taint
@@ -27,7 +29,8 @@ _NEVER_PROFILED = (*POOL_LABELS, *DOMAIN_LABELS["nvlink"], *DOMAIN_LABELS["host"
 _MAX_EXTRA_LEVELS = 8
 
 Rank = tuple[bool, int]  # Whether using it breaks into something idle; its free chips.
-
+_Likeness = tuple[str, int, tuple[Taint, ...], frozenset[tuple[str, str]]]  # The first fields of a Profile.
+_NO_PARTS: "dict[Domain, None]" = {}  # Of every sub-slice.
 
 Key = TypeVar("Key")
 
@@ -55,7 +58,7 @@ class Profile(Struct, eq=False):
 class Host(Struct, eq=False):
     node: Node
     profile: Profile
-    domains: list["Domain"]
+    domains: tuple["Domain", ...] = ()
     free: int = 0
     used: int = 0
     exclusive: bool = False
@@ -68,7 +71,7 @@ class Domain(Struct, eq=False):
     pool: "Domain | None" = None  # Set for a sub-slice.
     hosts: dict[str, Host] = {}
     open: dict[str, Host] = {}  # Those with a free chip.
-    profiles: dict[Profile, int] = {}
+    profiles: dict[Profile, int] = {}  # It may be shared, so it is replaced and never changed.
     parts: "dict[Domain, None]" = {}  # A pool's sub-slices.
     free: int = 0
     busy: int = 0
@@ -80,6 +83,7 @@ class Level(Struct, eq=False):
     """The domains of one label."""
 
     key: str
+    of_sub_slices: bool = False
     domains: dict[str, Domain] = {}  # By value; sub-slices by pool and value, which may repeat between pools.
     uses: dict[str, int] = {}  # For sub-slices: in how many pools each value occurs.
     shelves: dict[Profile, dict[Rank, dict[Domain, None]]] = {}
@@ -92,7 +96,7 @@ class Level(Struct, eq=False):
 class Room:
     def __init__(self) -> None:
         self.hosts: dict[str, Host] = {}
-        self.profiles: dict[str | None, dict[object, Profile]] = {}  # By TPU topology.
+        self.profiles: dict[str | None, dict[_Likeness, Profile]] = {}  # By TPU topology.
         self.unprofiled: set[str] = set(_NEVER_PROFILED)
         self._values: dict[str, set[str]] = {}
         self._levels = {key: Level(key) for key in _ALWAYS_INDEXED}
@@ -110,22 +114,22 @@ class Room:
         if host := self.hosts.get(name):
             self._remove(host)
         if node and node.resource:
-            self._learn(node.labels)
+            profile = self._profile_of(node)
             if node.resource != tpu.RESOURCE:
                 for key in _INDEXED_FOR_GPUS:
                     if key in node.labels and key not in self._levels:
                         self._index(key)
-            self._add(node)
-            self.hosts[name].freed = now
+            self._add(Host(node, profile, freed=now))
         return bool(host or name in self.hosts)
 
     def take(self, name: str, load: Load, times: int) -> None:
         """Count a load as on the node, or take it off with a negative number."""
         if load == NO_LOAD:
             return
-        self._taken[name] = self.taken(name).plus(load, times)
-        if self._taken[name] == NO_LOAD:
-            del self._taken[name]
+        if (total := self.taken(name).plus(load, times)) == NO_LOAD:
+            self._taken.pop(name, None)
+        else:
+            self._taken[name] = shared(total)
         if load.chips and (host := self.hosts.get(name)):
             self._recount(host)
 
@@ -154,7 +158,7 @@ class Room:
         if len(self._extra_levels) == _MAX_EXTRA_LEVELS:
             dropped = self._levels.pop(self._extra_levels.pop(0))
             for host in self.hosts.values():
-                host.domains = [domain for domain in host.domains if domain.level is not dropped]
+                host.domains = tuple(domain for domain in host.domains if domain.level is not dropped)
         self._extra_levels.append(key)
         self._index(key)
 
@@ -168,6 +172,21 @@ class Room:
             if key in host.node.labels:
                 self._join(host, level, host.node.labels[key])
 
+    def _profile_of(self, node: Node) -> Profile:
+        topology = node.labels.get(tpu.TOPOLOGY)
+        if known := self.profiles.get(topology, {}).get(self._likeness(node)):
+            return known  # Its labels then have nothing new to teach.
+        self._learn(node.labels)
+        return self._profile(topology, self._likeness(node))
+
+    def _likeness(self, of: Node | Profile) -> _Likeness:
+        labels = frozenset([item for item in of.labels.items() if item[0] not in self.unprofiled])
+        return of.resource, of.chips, of.taints, labels
+
+    def _profile(self, topology: str | None, likeness: _Likeness) -> Profile:
+        profiles = self.profiles.setdefault(topology, {})
+        return profiles.get(likeness) or profiles.setdefault(likeness, Profile(*likeness[:3], dict(likeness[3])))
+
     def _learn(self, labels: dict[str, str]) -> None:
         widened = False
         for key, value in labels.items():
@@ -178,50 +197,40 @@ class Room:
                 seen = self._values[key] = set()
                 if tpu.is_sub_slice_label(key):
                     self.unprofiled.add(key)
-                    self._levels.setdefault(key, Level(key))
+                    self._levels.setdefault(key, Level(key, of_sub_slices=True))
             seen.add(value)
             if len(seen) > _MAX_PROFILE_VALUES:
                 self.unprofiled.add(key)
                 widened = True
-        if widened:  # At most once for each label key, and mostly within the first few nodes.
-            for host in list(self.hosts.values()):
-                self._remove(host)
-                self._add(host.node)
+        if widened:
+            self._merge_profiles()
 
-    def _profile_key(self, node: Node) -> tuple[str, int, tuple[Taint, ...], frozenset[tuple[str, str]]]:
-        shared = frozenset(item for item in node.labels.items() if item[0] not in self.unprofiled)
-        return node.resource, node.chips, node.taints, shared
+    def _merge_profiles(self) -> None:
+        """Once a label is left out of them. That may come late, with every host there and requests waiting."""
+        likenesses = {profile: self._likeness(profile) for profile in self.all_profiles()}
+        domains: dict[Domain, None] = {}  # In the order in which their last hosts came.
+        for host in self.hosts.values():
+            before = host.profile
+            self._count_in_profile(host, -1)
+            host.profile = self._profile(before.labels.get(tpu.TOPOLOGY), likenesses[before])
+            self._count_in_profile(host, 1)
+            for domain in host.domains:
+                domains[domain] = domains.pop(domain, None)
+        for level in self._levels.values():
+            level.shelves.clear()
+        for domain in domains:
+            profiles: dict[Profile, int] = {}
+            for host in domain.hosts.values():
+                tally(profiles, host.profile, 1)
+            domain.profiles = profiles if len(profiles) > 1 else _all_alike(*profiles.popitem())
+            domain.rank = None
+            self._shelve(domain)
 
-    def _add(self, node: Node) -> None:
-        key = self._profile_key(node)
-        profiles = self.profiles.setdefault(node.labels.get(tpu.TOPOLOGY), {})
-        profile = profiles.get(key) or profiles.setdefault(key, Profile(*key[:3], dict(key[3])))
-        profile.hosts += 1
-        host = self.hosts[node.name] = Host(node, profile, [])
-        self._recount(host)
-        for label, level in self._levels.items():
-            # Every host has a pool, if only the nameless one. It comes first in `domains`.
-            if label == POOL:
-                self._join(host, level, pool_of(node.labels))
-            elif label in node.labels:
-                self._join(host, level, node.labels[label])
-
-    def _remove(self, host: Host) -> None:
+    def _count_in_profile(self, host: Host, sign: int) -> None:
         profile = host.profile
-        del self.hosts[host.node.name]
-        self._set(host, 0, 0, False)
-        for domain in host.domains:
-            self._unshelve(domain)
-            del domain.hosts[host.node.name]
-            tally(domain.profiles, profile, -1)
-            if domain.hosts:
-                self._shelve(domain)
-            elif domain.pool:
-                del domain.level.domains[f"{domain.pool.value}/{domain.value}"], domain.pool.parts[domain]
-                tally(domain.level.uses, domain.value, -1)
-            else:
-                del domain.level.domains[domain.value]
-        profile.hosts -= 1
+        profile.hosts += sign
+        profile.free += sign * host.free
+        profile.used += sign * host.used
         if not profile.hosts:
             topology = profile.labels.get(tpu.TOPOLOGY)
             del self.profiles[topology][
@@ -230,19 +239,48 @@ class Room:
             if not self.profiles[topology]:
                 del self.profiles[topology]
 
+    def _add(self, host: Host) -> None:
+        labels = host.node.labels
+        self.hosts[host.node.name] = host
+        self._count_in_profile(host, 1)
+        self._recount(host)
+        for label, level in self._levels.items():
+            # Every host has a pool, if only the nameless one. It comes first in `domains`.
+            if label == POOL:
+                self._join(host, level, pool_of(labels))
+            elif label in labels:
+                self._join(host, level, labels[label])
+
+    def _remove(self, host: Host) -> None:
+        del self.hosts[host.node.name]
+        self._set(host, 0, 0, False)
+        for domain in host.domains:
+            self._unshelve(domain)
+            del domain.hosts[host.node.name]
+            if domain.hosts:
+                _count_in_domain(domain, host.profile, -1)
+                self._shelve(domain)
+            elif domain.pool:
+                del domain.level.domains[f"{domain.pool.value}/{domain.value}"], domain.pool.parts[domain]
+                tally(domain.level.uses, domain.value, -1)
+            else:
+                del domain.level.domains[domain.value]
+        self._count_in_profile(host, -1)
+
     def _join(self, host: Host, level: Level, value: str) -> None:
-        pool = host.domains[0] if tpu.is_sub_slice_label(level.key) else None
+        pool = host.domains[0] if level.of_sub_slices else None
         address = f"{pool.value}/{value}" if pool else value
-        domain = level.domains.get(address)
-        if domain is None:
-            domain = level.domains[address] = Domain(level, value, pool)
-            if pool:
-                pool.parts[domain] = None
-                tally(level.uses, value, 1)
-        self._unshelve(domain)
-        host.domains.append(domain)
+        if domain := level.domains.get(address):
+            self._unshelve(domain)
+        elif pool:
+            domain = level.domains[address] = Domain(level, value, pool, parts=_NO_PARTS)
+            pool.parts[domain] = None
+            tally(level.uses, value, 1)
+        else:
+            domain = level.domains[address] = Domain(level, value)
+        host.domains += (domain,)
         domain.hosts[host.node.name] = host
-        tally(domain.profiles, host.profile, 1)
+        _count_in_domain(domain, host.profile, 1)
         self._adjust(domain, host, host.free, host.used > 0, host.exclusive)
 
     def _recount(self, host: Host) -> None:
@@ -261,7 +299,7 @@ class Room:
                 self._adjust(domain, host, *change)
 
     def _adjust(self, domain: Domain, host: Host, free: int, busy: int, exclusive: int) -> None:
-        before = (not domain.busy, not domain.exclusive)
+        was_idle, was_open = not domain.busy, not domain.exclusive
         domain.free += free
         domain.busy += busy
         domain.exclusive += exclusive
@@ -272,7 +310,7 @@ class Room:
             if not domain.open:
                 domain.open.clear()  # Gives its table back. In a busy cluster most domains are full.
         self._shelve(domain)
-        if before != (not domain.busy, not domain.exclusive):
+        if was_idle != (not domain.busy) or was_open != (not domain.exclusive):
             for part in domain.parts:
                 self._shelve(part)
 
@@ -282,19 +320,34 @@ class Room:
         rank = (not whole.busy, 0 if closed else domain.free)
         if rank != domain.rank:
             self._unshelve(domain)
-            domain.rank = rank
+            domain.rank = rank = shared(rank)
             for profile in domain.profiles:
                 domain.level.shelves.setdefault(profile, {}).setdefault(rank, {})[domain] = None
 
     def _unshelve(self, domain: Domain) -> None:
-        if domain.rank is None:
+        rank, shelves = domain.rank, domain.level.shelves
+        if rank is None:
             return
-        shelves = domain.level.shelves
         for profile in domain.profiles:
             ranks = shelves[profile]
-            del ranks[domain.rank][domain]
-            if not ranks[domain.rank]:
-                del ranks[domain.rank]
+            shelf = ranks[rank]
+            del shelf[domain]
+            if not shelf:
+                del ranks[rank]
                 if not ranks:
                     del shelves[profile]
         domain.rank = None
+
+
+def _count_in_domain(domain: Domain, profile: Profile, change: int) -> None:
+    """For a host that has just come or gone."""
+    if domain.profiles.get(profile, 0) + change == len(domain.hosts):
+        domain.profiles = _all_alike(profile, len(domain.hosts))
+    else:
+        domain.profiles = dict(domain.profiles)
+        tally(domain.profiles, profile, change)
+
+
+@lru_cache(maxsize=4096)
+def _all_alike(profile: Profile, hosts: int) -> dict[Profile, int]:
+    return {profile: hosts}
