@@ -17,6 +17,7 @@ from webhook.core.providers.table import POOL_LABELS
 from webhook.core.tree import EMPTY, Json, get
 from webhook.core.workloads.amounts import Load, pod_chips, pod_load
 from webhook.core.workloads.devices import NOTHING_CLAIMED, Claimed
+from webhook.core.workloads.kinds import KINDS
 from webhook.core.workloads.membership import Membership, membership
 from webhook.core.workloads.needs import PodTerm, label_text, pod_terms, read_needs
 from webhook.core.workloads.podsets import exclusive_key
@@ -58,6 +59,11 @@ JobFields = typed(
     },
 )
 _AMOUNTS = ("containers", "initContainers", "resources", "overhead")  # All that a pod's load depends on.
+# The labels that tell a pod from the others of its controller. The rest are kept once for all of them.
+_OWN_LABELS = (
+    *(names.JOB_INDEX, "apps.kubernetes.io/pod-index", "statefulset.kubernetes.io/pod-name"),
+    *(kind.ganging.rank for kind in KINDS if kind.ganging and kind.ganging.rank),
+)
 _ENDINGS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
 _INDEXES = re.compile(r"(\d{1,10})(?:-(\d{1,10}))?")
 _TIMESTAMP = re.compile(r"(\d{4})-(0[1-9]|1[0-2])-(\d\d).(\d\d):(\d\d):(\d\d)")
@@ -81,13 +87,18 @@ class Occupant(Struct, frozen=True, gc=False):
     node: str
     load: Load
     priority: int
-    labels: str
+    common_labels: str
     repels: tuple[PodTerm, ...]
     gang: str  # Ours, or failing that its controller.
     lineage: str
     leaving: bool
     borrowed: str = ""  # The topology of its pool, if it runs as a smaller shape.
     yields: bool = False  # It borrows, and may be stopped for a job of that pool's own shape.
+    own_labels: str = ""
+
+    @property
+    def labels(self) -> str:
+        return self.common_labels + self.own_labels
 
 
 class Member(Struct, frozen=True, gc=False):
@@ -101,7 +112,8 @@ class Member(Struct, frozen=True, gc=False):
     created: float
     priority: int = 0
     preempts: bool = True
-    labels: str = ""
+    common_labels: str = ""
+    own_labels: str = ""
     node: str = ""
     counted: bool = False  # Its Job would take its deletion for a failure.
     # The rest is kept only until it is bound.
@@ -113,6 +125,10 @@ class Member(Struct, frozen=True, gc=False):
     nominated: bool = False
     decision: str = ""
     annotated: frozenset[str] = frozenset()
+
+    @property
+    def labels(self) -> str:
+        return self.common_labels + self.own_labels
 
     @property
     def chips(self) -> int:
@@ -204,6 +220,7 @@ def member_of(namespace: str, pod: Json, wish: Wish, seat: Seat, now: float) -> 
     """What is known of a pod before it is created, and stays true after it is bound."""
     metadata, spec = pod.get("metadata") or EMPTY, pod.get("spec") or EMPTY
     who = membership(namespace, metadata, wish)
+    common_labels, own_labels = _label_texts(metadata)
     return Member(
         name=str(metadata.get("name") or ""),
         uid=metadata.get("uid") or "",
@@ -213,7 +230,8 @@ def member_of(namespace: str, pod: Json, wish: Wish, seat: Seat, now: float) -> 
         created=_created(metadata, now),
         priority=_priority(spec),
         preempts=spec.get("preemptionPolicy") != "Never",
-        labels=intern(label_text(metadata.get("labels"))),
+        common_labels=common_labels,
+        own_labels=own_labels,
         node=intern(spec.get("nodeName") or ""),
         counted=names.JOB_FINALIZER in (metadata.get("finalizers") or ()),
     )
@@ -281,11 +299,12 @@ def _occupant(metadata: Json, spec: Json, load: Load, chips: int, member: Member
     own = annotations.get(tpu.OWN_SHAPE)
     selected = own and get(spec, ("nodeSelector", tpu.TOPOLOGY))
     borrowed = intern(str(selected)) if load.chips and selected and own != selected else ""
+    common_labels, own_labels = _label_texts(metadata)
     return Occupant(
         node=intern(spec["nodeName"]),
         load=load,
         priority=_priority(spec),
-        labels=intern(label_text(metadata.get("labels"))),
+        common_labels=common_labels,
         # "Any job but mine" is exclusive placement, which has its own rule, and would make a term for each job.
         repels=shared(tuple(term for term in terms if not term.spares_its_own)) if terms else (),
         gang=member.who.gang if member else intern(str(controller.get("uid") or controller.get("name"))),
@@ -293,7 +312,14 @@ def _occupant(metadata: Json, spec: Json, load: Load, chips: int, member: Member
         leaving=bool(metadata.get("deletionTimestamp")),
         borrowed=borrowed,
         yields=bool(borrowed and member and member.wish.reclaimable),
+        own_labels=own_labels,
     )
+
+
+def _label_texts(metadata: Json) -> tuple[str, str]:
+    common = dict(metadata.get("labels") or EMPTY)
+    own = {key: common.pop(key) for key in _OWN_LABELS if key in common}
+    return intern(label_text(common)), intern(label_text(own))
 
 
 def _count(indexes: str | None) -> int:
