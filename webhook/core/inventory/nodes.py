@@ -88,7 +88,7 @@ def with_devices(node: Node, resource: str, chips: int) -> Node:
     """With the chips that its ResourceSlices offer."""
     if node.resource not in ("", resource):
         return node
-    labels = node.labels | {SUPPLY: CLAIMS_TOO if node.resource else CLAIMS_ONLY}
+    labels = {**node.labels, SUPPLY: CLAIMS_TOO if node.resource else CLAIMS_ONLY}
     return replace(node, labels=labels, resource=resource, chips=node.chips or chips)
 
 

@@ -7,11 +7,13 @@ profile suits the pod, and whose free count is enough.
 
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from webhook.core import names
+from webhook.core.inventory.labels import Packer
 from webhook.core.inventory.nodes import Node
 from webhook.core.inventory.sharing import shared
 from webhook.core.providers import tpu
@@ -119,7 +121,7 @@ class Room:
                 for key in _INDEXED_FOR_GPUS:
                     if key in node.labels and key not in self._levels:
                         self._index(key)
-            self._add(Host(node, profile, freed=now))
+            self._add(node, profile, now)
         return bool(host or name in self.hosts)
 
     def take(self, name: str, load: Load, times: int) -> None:
@@ -239,9 +241,10 @@ class Room:
             if not self.profiles[topology]:
                 del self.profiles[topology]
 
-    def _add(self, host: Host) -> None:
-        labels = host.node.labels
-        self.hosts[host.node.name] = host
+    def _add(self, node: Node, profile: Profile, now: float) -> None:
+        labels = node.labels
+        packed = cast(dict[str, str], _packer(profile, tuple(labels)).pack(labels))  # They are only ever read.
+        host = self.hosts[node.name] = Host(replace(node, labels=packed), profile, freed=now)
         self._count_in_profile(host, 1)
         self._recount(host)
         for label, level in self._levels.items():
@@ -346,6 +349,11 @@ def _count_in_domain(domain: Domain, profile: Profile, change: int) -> None:
     else:
         domain.profiles = dict(domain.profiles)
         tally(domain.profiles, profile, change)
+
+
+@lru_cache(maxsize=1024)
+def _packer(profile: Profile, keys: tuple[str, ...]) -> Packer:
+    return Packer(keys, profile.labels)
 
 
 @lru_cache(maxsize=4096)
