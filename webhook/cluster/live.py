@@ -170,7 +170,7 @@ class LiveCluster:
         return Watch(self._api, source, self.lock, (partial(self._receive, source), partial(self.store.keys, source)))
 
     def _receive(self, source: Source, key: str, fields: Json | None) -> None:
-        if self.store.set(source, key, fields, time.time()):
+        if self.store.set(source, key, fields, time.time()) and not self.store.inventory.is_at_rest:
             self._changed.set()
         if source is PODS and fields:
             self._ledger.newest_pod = max(self._ledger.newest_pod, version_of(fields))

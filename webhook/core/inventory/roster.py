@@ -60,6 +60,7 @@ class Roster:
         self.gangs: dict[str, Gang] = {}
         # Gangs with no pod bound, in order. Those that want the same share a list, so that only its head need be tried.
         self.line: dict[bytes, list[Turn]] = {}
+        self.routable: set[str] = set()  # Those in line that may be booked. The rest only keep room.
         self.short: dict[str, Gang] = {}  # Those with some pods bound, and others that wait or only asked.
         self.thinned: dict[str, Gang] = {}  # Those that run on after losing pods.
         self.empty: dict[str, Gang] = {}  # Those whose pods have all gone, a moment ago.
@@ -173,6 +174,7 @@ class Roster:
             if not self.line[kind]:
                 del self.line[kind]
         gang.queued = None
+        self.routable.discard(gang.id)
         self.short.pop(gang.id, None)
         self.empty.pop(gang.id, None)
         self.thinned.pop(gang.id, None)
@@ -192,6 +194,8 @@ class Roster:
         queue = self.line.setdefault(kind, [])
         gang.queued = self.gangs[queue[0][2]].kind if queue else kind, turn  # One copy of the kind does for all.
         bisect.insort(queue, turn)
+        if not gang.first.is_lone:
+            self.routable.add(gang.id)
 
     def _drop(self, gang: Gang) -> None:
         lineage = gang.first.who.lineage

@@ -48,6 +48,11 @@ class Inventory:
         self.has_devices = False  # Whether any node offers chips through DRA.
         self.layout = 0  # Counts the changes to what an idle cluster could run.
 
+    @property
+    def is_at_rest(self) -> bool:
+        """Whether there is nobody to book, to send on or to reclaim from, whatever room there is."""
+        return not (self.roster.routable or self.roster.short or self.bookings.held or self.occupants.yielding)
+
 
 class Snapshot(Struct, frozen=True, eq=False):
     """A new one is made whenever a fact changes. Only `inventory` and `devices` change within one."""
