@@ -5,8 +5,10 @@ they cost three times the memory, and decode every field.
 """
 
 import os
+import selectors
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,8 @@ DEFAULT_NAMESPACE = "toporoute-system"
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 # One connection for each watch, and the rest for the dispatcher.
 _CONNECTIONS = 48
+_BATCH_BYTES = 128_000  # Some twenty pods, which are about a millisecond's work.
+_BACKLOG_SECONDS = 0.1  # How soon after it has answered the server sends what it already has.
 
 Query = Mapping[str, str | int]
 
@@ -75,12 +79,28 @@ class Api:
             return response.data
 
     def lines(self, path: str, query: Query, timeout: float) -> Iterator[list[bytes]]:
-        """GET a stream, and yield its whole lines as they arrive. An empty batch says that it is open."""
-        with self._open("GET", path, None, query, "application/json", timeout) as response:
-            yield []
-            rest = b""
-            while chunk := response.read1(1 << 20):
-                *whole, rest = (rest + chunk).split(b"\n")
+        """GET a stream, and yield its whole lines, those that have arrived together in one batch.
+
+        An empty batch says that no more are waiting.
+        """
+        with (
+            self._open("GET", path, None, query, "application/json", timeout) as response,
+            selectors.DefaultSelector() as arrivals,
+        ):
+            arrivals.register(response, selectors.EVENT_READ)
+            if not arrivals.select(_BACKLOG_SECONDS):
+                yield []
+            text = b""
+            for chunk in response.read_chunked() if response.chunked else iter(partial(response.read1, 1 << 20), b""):
+                text += chunk
+                has_more = arrivals.select(0)
+                if not has_more or len(text) > _BATCH_BYTES:
+                    *whole, text = text.split(b"\n")
+                    if whole:
+                        yield whole
+                if not (has_more or text):
+                    yield []
+            if whole := text.split(b"\n")[:-1]:
                 yield whole
 
     @contextmanager

@@ -21,6 +21,10 @@ _FIRST_RETRY_SECONDS = 0.1
 _LAST_RETRY_SECONDS = 2.0
 # How soon a CRD that is installed later is noticed.
 _ABSENT_SECONDS = 3.0
+# Events that come in a stream are cheaper taken a few at a time. The first after a lull does not wait.
+_GATHER_SECONDS = 0.004
+# With events waiting for longer than this, what has been seen may be too old to act on.
+_BEHIND_SECONDS = 2.0
 
 _log = logging.getLogger(__name__)
 Fields = TypeVar("Fields")
@@ -38,9 +42,9 @@ class _Page(Struct, Generic[Fields]):
     items: list[Fields] | None = None
 
 
-class _Event(Struct):
+class _Event(Struct, Generic[Fields]):
     type: str
-    object: msgspec.Raw
+    object: Fields
 
 
 class _Status(Struct):
@@ -48,7 +52,7 @@ class _Status(Struct):
     message: str = ""
 
 
-_decode_event = msgspec.json.Decoder(_Event).decode
+_decode_raw = msgspec.json.Decoder(_Event[msgspec.Raw]).decode
 
 
 def collection_paths(source: Source, namespace: str | None = None) -> list[str]:
@@ -93,15 +97,19 @@ class Watch:
         self._receive, self._known = receiver
         self._paths = collection_paths(source, namespace)
         self._query = source.query
-        self._decode = msgspec.json.Decoder(source.fields).decode
+        event_type: Any = _Event
+        self._decode = msgspec.json.Decoder(event_type[source.fields]).decode
         self._path = self._version = ""
         self._heard_at = time.monotonic()
         self._healthy = False
+        self._behind_since: float | None = None  # Since when there have always been more events waiting.
         self.refused_at: float | None = None  # When the API server was last out of reach.
 
     def age(self) -> float:
         """Seconds since the receiver was known to be current."""
-        return 0.0 if self._healthy else time.monotonic() - self._heard_at
+        now = time.monotonic()
+        behind = now - (self._behind_since or now)
+        return max(behind if behind > _BEHIND_SECONDS else 0.0, 0.0 if self._healthy else now - self._heard_at)
 
     def position(self) -> int:
         """The resource version up to which the receiver has had every change."""
@@ -151,7 +159,7 @@ class Watch:
         for key in gone:
             with self._lock:
                 self._receive(key, None)
-        self._version = version
+        self._version, self._behind_since = version, None
         self._heard_at, self._healthy = time.monotonic(), True
         self.synced.set()
 
@@ -164,17 +172,41 @@ class Watch:
             "timeoutSeconds": _WATCH_SECONDS,
         }
         for lines in self._api.lines(self._path, query, _SILENCE_SECONDS):
-            for line in lines:
-                event = _decode_event(line)
-                if event.type == "ERROR":
-                    status = msgspec.json.decode(event.object, type=_Status)
-                    raise ApiError(status.code, status.message)
-                fields = self._decode(event.object)
-                if event.type != "BOOKMARK":
-                    with self._lock:
-                        self._receive(key_of(fields), None if event.type == "DELETED" else fields)
-                self._version = fields["metadata"]["resourceVersion"]
+            if lines:
+                self._take(lines)
+            else:
+                self._behind_since = None
             self._heard_at, self._healthy = time.monotonic(), True
             if stop.is_set():
                 return
+            if not lines:
+                time.sleep(_GATHER_SECONDS)
         self._heard_at = time.monotonic()
+
+    def _take(self, lines: list[bytes]) -> None:
+        """All in one turn at the lock. With a turn for each, a queue of requests would leave the watch far behind."""
+        self._behind_since = self._behind_since or time.monotonic()
+        events = [self._read(line) for line in lines]
+        with self._lock:
+            for event in events:
+                if event.type != "BOOKMARK":
+                    self._receive(key_of(event.object), None if event.type == "DELETED" else event.object)
+                self._version = event.object["metadata"]["resourceVersion"]
+
+    def _read(self, line: bytes) -> _Event[Json]:
+        try:
+            event: _Event[Json] = self._decode(line)
+        except msgspec.ValidationError:
+            _raise_if_error(line)
+            raise
+        if event.type == "ERROR":
+            _raise_if_error(line)
+        return event
+
+
+def _raise_if_error(line: bytes) -> None:
+    """Its object is then a Status, which may or may not pass for one of the kind that is watched."""
+    event = _decode_raw(line)
+    if event.type == "ERROR":
+        status = msgspec.json.decode(event.object, type=_Status)
+        raise ApiError(status.code, status.message)
