@@ -69,6 +69,8 @@ class LiveCluster:
         """In `shadow` mode it only watches."""
         self.synced = threading.Event()
         self.lock = threading.Lock()
+        # Requests queue here first. However many they are, the watches and the dispatcher wait behind only one.
+        self._turnstile = threading.Lock()
         self.store = Store(warden=one_topology, rescue_after=rescue_after)
         self.store.inventory.knows_claims = True
         self._api = api
@@ -100,22 +102,22 @@ class LiveCluster:
 
     def view(self, namespace: str) -> tuple[Policy | None, Snapshot]:
         """What a decision in this namespace rests on. Each stays the same object until it changes."""
-        with self.lock:
+        with self._turnstile, self.lock:
             return self.store.policy_for(namespace), self._snapshot()
 
     def holds(self, gang: str, made: float) -> bool:
         """Whether that is still the gang's booking, and no change to it is on its way."""
-        with self.lock:
+        with self._turnstile, self.lock:
             held = self.store.inventory.bookings.held.get(gang)
             return held is not None and held.booking.made == made and not self._ledger.unsettled(gang)
 
     def gauges(self) -> Gauges | None:
-        with self.lock:
+        with self._turnstile, self.lock:
             return gauges(self.store.snapshot(), time.time()) if self.synced.is_set() else None
 
     def preview(self, workload: Workload) -> Decision:
         """Decide, and book nothing."""
-        with self.lock:
+        with self._turnstile, self.lock:
             return self._evaluate(workload, self._snapshot())
 
     def decide(self, workload: Workload) -> Decision:
@@ -131,7 +133,7 @@ class LiveCluster:
         """Decide, and secure the room. Whoever loses a race for it decides again, knowing the winner's booking."""
         began, failure = time.monotonic(), ""
         while not failure:
-            with self.lock:
+            with self._turnstile, self.lock:
                 decision = self._evaluate(workload, self._snapshot())
                 awaited = self._ledger.unsettled(decision.relies_on)
                 is_early = decision.is_early and time.monotonic() - began < _EARLY_SECONDS
@@ -147,7 +149,7 @@ class LiveCluster:
                 return decision
             if time.monotonic() - began > BOOKING_SECONDS:
                 failure = failure or "others were booked first"
-        with self.lock:
+        with self._turnstile, self.lock:
             return self._evaluate(workload, replace(self.store.snapshot(), unsure=failure))
 
     def _evaluate(self, workload: Workload, snapshot: Snapshot) -> Decision:
