@@ -61,9 +61,9 @@ def read_node(fields: Json) -> Node:
     ready = any(
         each.get("type") == "Ready" and str(each.get("status")) == "True" for each in status.get("conditions") or ()
     )
-    name = intern(metadata.get("name") or "")
-    # Nodes repeat each other's labels. Sharing the strings halves a large snapshot.
-    labels = {intern(key): intern(value) for key, value in (metadata.get("labels") or EMPTY).items()}
+    # Nodes repeat their neighbours' labels, and their own names. Interning every value would take a large table.
+    name = shared(intern(metadata.get("name") or ""))
+    labels = {intern(key): shared(value) for key, value in (metadata.get("labels") or EMPTY).items()}
     provider = provider_of(name, labels) or GKE
     labels |= _capacity_label(provider.name, tuple(map(labels.get, capacity.TELLING_LABELS)))
     return Node(
