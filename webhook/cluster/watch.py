@@ -1,5 +1,6 @@
 """List-and-watch of one kind of object, decoding only the fields that are used."""
 
+import gc
 import logging
 import threading
 import time
@@ -156,6 +157,8 @@ class Watch:
                 gone.discard(key)
                 with self._lock:  # For each object, so that no request waits for a whole page.
                     self._receive(key, fields)
+            if objects and not self.synced.is_set():
+                gc.freeze()  # Or the collector would walk all that has been read every few pages, and find nothing.
         for key in gone:
             with self._lock:
                 self._receive(key, None)
