@@ -218,6 +218,8 @@ class Room:
             self._count_in_profile(host, 1)
             for domain in host.domains:
                 domains[domain] = domains.pop(domain, None)
+                if domain.pool and len(domain.hosts) == 1:  # It would come with that host.
+                    domain.pool.parts[domain] = domain.pool.parts.pop(domain)
         for level in self._levels.values():
             level.shelves.clear()
         for domain in domains:
