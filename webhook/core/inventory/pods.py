@@ -11,11 +11,13 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from webhook.core import names
+from webhook.core.inventory.sharing import by_content, shared, shared_tree
 from webhook.core.providers import tpu
 from webhook.core.providers.table import POOL_LABELS
 from webhook.core.tree import EMPTY, Json, get
 from webhook.core.workloads.amounts import Load, pod_chips, pod_load
 from webhook.core.workloads.devices import NOTHING_CLAIMED, Claimed
+from webhook.core.workloads.kinds import KINDS
 from webhook.core.workloads.membership import Membership, membership
 from webhook.core.workloads.needs import PodTerm, label_text, pod_terms, read_needs
 from webhook.core.workloads.podsets import exclusive_key
@@ -56,6 +58,12 @@ JobFields = typed(
         "status": {"succeeded": int, "failedIndexes": str, "conditions[]": {"type": str, "status": Any}},
     },
 )
+_AMOUNTS = ("containers", "initContainers", "resources", "overhead")  # All that a pod's load depends on.
+# The labels that tell a pod from the others of its controller. The rest are kept once for all of them.
+_OWN_LABELS = (
+    *(names.JOB_INDEX, "apps.kubernetes.io/pod-index", "statefulset.kubernetes.io/pod-name"),
+    *(kind.ganging.rank for kind in KINDS if kind.ganging and kind.ganging.rank),
+)
 _ENDINGS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
 _INDEXES = re.compile(r"(\d{1,10})(?:-(\d{1,10}))?")
 _TIMESTAMP = re.compile(r"(\d{4})-(0[1-9]|1[0-2])-(\d\d).(\d\d):(\d\d):(\d\d)")
@@ -79,13 +87,18 @@ class Occupant(Struct, frozen=True, gc=False):
     node: str
     load: Load
     priority: int
-    labels: str
+    common_labels: str
     repels: tuple[PodTerm, ...]
     gang: str  # Ours, or failing that its controller.
     lineage: str
     leaving: bool
     borrowed: str = ""  # The topology of its pool, if it runs as a smaller shape.
     yields: bool = False  # It borrows, and may be stopped for a job of that pool's own shape.
+    own_labels: str = ""
+
+    @property
+    def labels(self) -> str:
+        return self.common_labels + self.own_labels
 
 
 class Member(Struct, frozen=True, gc=False):
@@ -99,7 +112,8 @@ class Member(Struct, frozen=True, gc=False):
     created: float
     priority: int = 0
     preempts: bool = True
-    labels: str = ""
+    common_labels: str = ""
+    own_labels: str = ""
     node: str = ""
     counted: bool = False  # Its Job would take its deletion for a failure.
     # The rest is kept only until it is bound.
@@ -111,6 +125,10 @@ class Member(Struct, frozen=True, gc=False):
     nominated: bool = False
     decision: str = ""
     annotated: frozenset[str] = frozenset()
+
+    @property
+    def labels(self) -> str:
+        return self.common_labels + self.own_labels
 
     @property
     def chips(self) -> int:
@@ -139,7 +157,8 @@ class Job(Struct, frozen=True, gc=False):
 
 
 _encode_seat = msgspec.json.Encoder().encode
-_decode_seat = msgspec.json.Decoder(Seat).decode
+_decode_seat = lru_cache(maxsize=256)(msgspec.json.Decoder(Seat).decode)
+_required_terms = by_content(required_terms)
 
 
 def seat_text(seat: Seat) -> str:
@@ -149,10 +168,10 @@ def seat_text(seat: Seat) -> str:
 def read_pod(fields: Json, now: float, claimed: Claimed = NOTHING_CLAIMED) -> tuple[Occupant | None, Member | None]:
     """From a document converted to PodFields. An unrouted pod that waits for chips is a member of no gang of ours."""
     metadata, spec = fields.get("metadata") or EMPTY, fields.get("spec") or EMPTY
-    if get(fields, ("status", "phase")) in ("Succeeded", "Failed"):
+    if (fields.get("status") or EMPTY).get("phase") in ("Succeeded", "Failed"):
         return None, None
     annotations = metadata.get("annotations") or EMPTY
-    resource, chips = pod_chips(spec)
+    resource, chips, load = _amounts([*map(spec.get, _AMOUNTS)])
     resource, chips = resource or claimed.resource, chips + claimed.chips
     node, leaving = spec.get("nodeName"), bool(metadata.get("deletionTimestamp"))
     try:
@@ -163,7 +182,7 @@ def read_pod(fields: Json, now: float, claimed: Claimed = NOTHING_CLAIMED) -> tu
         member = None
     if member and member.wish.needs[member.wish.me].by_claim:
         chips = member.chips  # As its booking counted it.
-    return _occupant(metadata, spec, chips, member) if node else None, None if leaving else member
+    return _occupant(metadata, spec, load, chips, member) if node else None, None if leaving else member
 
 
 def read_job(fields: Json, now: float) -> Job | None:
@@ -185,7 +204,7 @@ def read_job(fields: Json, now: float) -> Job | None:
     return Job(
         name=name,
         uid=uid,
-        who=who,
+        who=shared(who),
         created=_created(metadata, now),
         parallelism=parallelism,
         remaining=0
@@ -193,7 +212,7 @@ def read_job(fields: Json, now: float) -> Job | None:
         else max(0, min(parallelism, completions - succeeded - _count(status.get("failedIndexes")))),
         paused=bool(spec.get("suspend") or metadata.get("deletionTimestamp")),
         resizable=spec.get("completionMode") == "Indexed" and not succeeded,
-        decision=get(metadata, ("annotations", names.DECISION)) or "",
+        decision=intern(get(metadata, ("annotations", names.DECISION)) or ""),
     )
 
 
@@ -201,6 +220,7 @@ def member_of(namespace: str, pod: Json, wish: Wish, seat: Seat, now: float) -> 
     """What is known of a pod before it is created, and stays true after it is bound."""
     metadata, spec = pod.get("metadata") or EMPTY, pod.get("spec") or EMPTY
     who = membership(namespace, metadata, wish)
+    common_labels, own_labels = _label_texts(metadata)
     return Member(
         name=str(metadata.get("name") or ""),
         uid=metadata.get("uid") or "",
@@ -210,7 +230,8 @@ def member_of(namespace: str, pod: Json, wish: Wish, seat: Seat, now: float) -> 
         created=_created(metadata, now),
         priority=_priority(spec),
         preempts=spec.get("preemptionPolicy") != "Never",
-        labels=intern(label_text(metadata.get("labels"))),
+        common_labels=common_labels,
+        own_labels=own_labels,
         node=intern(spec.get("nodeName") or ""),
         counted=names.JOB_FINALIZER in (metadata.get("finalizers") or ()),
     )
@@ -221,6 +242,8 @@ def _member(fields: Json, now: float) -> Member:
     annotations = metadata["annotations"]
     wish, seat = read_wish(annotations[names.WISH]), _decode_seat(annotations[names.SEAT] or "")
     member = member_of(metadata.get("namespace") or "", fields, wish, seat, now)
+    if wish.by != ALONE:
+        member = replace(member, who=shared(member.who))
     if member.node:
         return member
     gates = [gate.get("name") for gate in spec.get("schedulingGates") or ()]
@@ -230,58 +253,78 @@ def _member(fields: Json, now: float) -> Member:
         member,
         gated=names.GATE in gates,
         held=len(gates) > (names.GATE in gates),
-        selector=spec.get("nodeSelector") or EMPTY,
-        terms=required_terms(spec.get("affinity")),
-        refusal=(refusals[0].get("message") or "Unschedulable") if refusals and not nominated else "",
+        selector=shared_tree(spec.get("nodeSelector") or EMPTY),
+        terms=_required_terms(spec.get("affinity")),
+        refusal=intern(refusals[0].get("message") or "Unschedulable") if refusals and not nominated else "",
         nominated=nominated,
         decision=intern(annotations.get(names.DECISION) or ""),
-        annotated=frozenset(annotations),
+        annotated=shared(frozenset(annotations)),
     )
 
 
 def _outsider(metadata: Json, spec: Json, resource: str, chips: int, now: float) -> Member:
     namespace = metadata.get("namespace") or ""
-    needs = read_needs(spec, namespace, resource, chips)
-    needs = replace(needs, terms=required_terms(spec.get("affinity")), runtime_class="")
-    selected = needs.selector.get(tpu.TOPOLOGY, "")
-    owns_pool = selected and get(metadata, ("annotations", tpu.OWN_SHAPE)) in (None, selected)
-    wish = Wish(1, ALONE, (needs,), (Part(((0, 1),), Choices()),), name=selected if owns_pool else "")
+    wish = _outsider_wish([spec, namespace, resource, chips, get(metadata, ("annotations", tpu.OWN_SHAPE))])
     pod = {"metadata": {**metadata, "uid": metadata.get("uid") or f"{namespace}/{metadata.get('name')}"}, "spec": spec}
     member = member_of(namespace, pod, wish, Seat(), now)
     return replace(member, who=replace(member.who, owner=""))
 
 
-def _occupant(metadata: Json, spec: Json, chips: int, member: Member | None) -> Occupant:
-    exclusive = exclusive_key(metadata.get("annotations") or EMPTY)
-    load = pod_load(spec, chips)
+@by_content
+def _outsider_wish(given: list[Any]) -> Wish:
+    spec, namespace, resource, chips, own = given
+    needs = read_needs(spec, namespace, resource, chips)
+    needs = replace(needs, terms=required_terms(spec.get("affinity")), runtime_class="")
+    selected = needs.selector.get(tpu.TOPOLOGY, "")
+    name = selected if own in (None, selected) else ""
+    return Wish(1, ALONE, (needs,), (Part(((0, 1),), Choices()),), name=name)
+
+
+@by_content
+def _amounts(values: list[Any]) -> tuple[str, int, Load]:
+    """A pod's accelerator resource, its count and its load, from the fields in _AMOUNTS."""
+    spec = dict(zip(_AMOUNTS, values, strict=True))
+    resource, chips = pod_chips(spec)
+    return resource, chips, pod_load(spec, chips)
+
+
+def _occupant(metadata: Json, spec: Json, load: Load, chips: int, member: Member | None) -> Occupant:
+    annotations = metadata.get("annotations") or EMPTY
+    exclusive = chips > 0 and exclusive_key(annotations) in POOL_LABELS
+    if exclusive or chips != load.chips:
+        load = shared(replace(load, chips=max(0, chips), exclusive=int(exclusive)))
     affinity = spec.get("affinity")
     terms = pod_terms(affinity, "podAntiAffinity", metadata.get("namespace") or "") if affinity else ()
     controller = controller_of(metadata) or metadata
-    own, selected = get(metadata, ("annotations", tpu.OWN_SHAPE)), get(spec, ("nodeSelector", tpu.TOPOLOGY))
-    borrowed = intern(str(selected)) if load.chips and own and selected and own != selected else ""
+    own = annotations.get(tpu.OWN_SHAPE)
+    selected = own and get(spec, ("nodeSelector", tpu.TOPOLOGY))
+    borrowed = intern(str(selected)) if load.chips and selected and own != selected else ""
+    common_labels, own_labels = _label_texts(metadata)
     return Occupant(
         node=intern(spec["nodeName"]),
-        load=_shared(replace(load, exclusive=1) if load.chips and exclusive in POOL_LABELS else load),
+        load=load,
         priority=_priority(spec),
-        labels=intern(label_text(metadata.get("labels"))),
+        common_labels=common_labels,
         # "Any job but mine" is exclusive placement, which has its own rule, and would make a term for each job.
-        repels=tuple(term for term in terms if not term.spares_its_own),
+        repels=shared(tuple(term for term in terms if not term.spares_its_own)) if terms else (),
         gang=member.who.gang if member else intern(str(controller.get("uid") or controller.get("name"))),
         lineage=member.who.lineage if member else "",
         leaving=bool(metadata.get("deletionTimestamp")),
         borrowed=borrowed,
         yields=bool(borrowed and member and member.wish.reclaimable),
+        own_labels=own_labels,
     )
+
+
+def _label_texts(metadata: Json) -> tuple[str, str]:
+    common = dict(metadata.get("labels") or EMPTY)
+    own = {key: common.pop(key) for key in _OWN_LABELS if key in common}
+    return intern(label_text(common)), intern(label_text(own))
 
 
 def _count(indexes: str | None) -> int:
     """Of a list such as 1,3-5."""
     return sum(int(last or first) - int(first) + 1 for first, last in _INDEXES.findall(indexes or ""))
-
-
-@lru_cache(maxsize=1024)
-def _shared(load: Load) -> Load:
-    return load
 
 
 def _priority(spec: Json) -> int:
