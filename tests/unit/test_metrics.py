@@ -22,7 +22,8 @@ def page(counted):
 
 
 def page_of_processes(directory, *scripts):
-    start = f"from webhook.server.metrics import Answer, Recorder; recorder, answer = Recorder(), {ANSWER!r}; "
+    start = "from webhook.server.admission import Answer; from webhook.server.metrics import Recorder; "
+    start += f"recorder, answer = Recorder(), {ANSWER!r}; "
     for script in scripts:
         environment = os.environ | {"PROMETHEUS_MULTIPROC_DIR": str(directory)}
         subprocess.run([sys.executable, "-c", start + script], env=environment, check=True)

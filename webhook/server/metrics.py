@@ -1,14 +1,18 @@
 """Prometheus metrics. In the server, prometheus_client's multiprocess mode sums them over the workers."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from webhook.server.admission import Answer
-from webhook.tools.gauges import Gauges
+if TYPE_CHECKING:  # The parent process has no other use for the evaluator.
+    from webhook.server.admission import Answer
+    from webhook.tools.gauges import Gauges
 
 MAX_SERIES = 4096
 _PHASES = ("mutate", "validate")

@@ -1,5 +1,6 @@
 """Nodes, reduced to what placement needs."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 from sys import intern
 from typing import Any
@@ -37,7 +38,7 @@ NodeFields = typed(
 
 class Node(Struct, gc=False):
     name: str
-    labels: dict[str, str]
+    labels: Mapping[str, str]
     resource: str  # Its accelerator resource, or "" if it has none.
     chips: int
     usable: bool  # Ready and schedulable.

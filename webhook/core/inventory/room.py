@@ -5,9 +5,9 @@ a shelf, by the profile of its nodes and by how much of it is free. A search rea
 profile suits the pod, and whose free count is enough.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -189,7 +189,7 @@ class Room:
         profiles = self.profiles.setdefault(topology, {})
         return profiles.get(likeness) or profiles.setdefault(likeness, Profile(*likeness[:3], dict(likeness[3])))
 
-    def _learn(self, labels: dict[str, str]) -> None:
+    def _learn(self, labels: Mapping[str, str]) -> None:
         widened = False
         for key, value in labels.items():
             if key in self.unprofiled or key in _ALWAYS_PROFILED:
@@ -245,7 +245,7 @@ class Room:
 
     def _add(self, node: Node, profile: Profile, now: float) -> None:
         labels = node.labels
-        packed = cast(dict[str, str], _packer(profile, tuple(labels)).pack(labels))  # They are only ever read.
+        packed = _packer(profile, tuple(labels)).pack(labels)
         host = self.hosts[node.name] = Host(replace(node, labels=packed), profile, freed=now)
         self._count_in_profile(host, 1)
         self._recount(host)

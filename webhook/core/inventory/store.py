@@ -171,7 +171,7 @@ class Store:
         room, known = self.inventory.room, len(self._sorts)
         before, node = room.node(name), self._supply.supplied(name, bare)
         if node and (ways := self._divisions.get(pool_of(node.labels))):
-            node = division.with_parts(replace(node, labels=dict(node.labels)), ways)
+            node = division.with_parts(node, ways)
         if before == node:
             return False  # Most node events are heartbeats.
         for each, sign in ((node, 1), (before, -1)):

@@ -61,7 +61,7 @@ class Cloud(Struct, frozen=True, eq=False):
         return next((each for each in ALL_MODELS if each.key in selected and each.resource == resource), usual)
 
 
-def sort_of(name: str, labels: dict[str, str], resource: str, chips: int) -> Sort:
+def sort_of(name: str, labels: Mapping[str, str], resource: str, chips: int) -> Sort:
     provider = provider_of(name, labels)
     parts = [key for key in labels if tpu.is_sub_slice_label(key)] if resource == tpu.RESOURCE else []
     return _shared(

@@ -3,6 +3,8 @@
 A cluster may carry the labels of several rows, as EKS does with NVIDIA's. `cloud.py` settles which are used.
 """
 
+from collections.abc import Mapping
+
 from msgspec import Struct
 
 from webhook.core import names
@@ -298,7 +300,7 @@ OTHER_RESOURCES = {
 }
 
 
-def provider_of(name: str, labels: dict[str, str]) -> Provider | None:
+def provider_of(name: str, labels: Mapping[str, str]) -> Provider | None:
     """Of a node."""
     for provider in PROVIDERS:
         if name.startswith(provider.node_prefix) and not labels.keys().isdisjoint(provider.marks):
@@ -306,7 +308,7 @@ def provider_of(name: str, labels: dict[str, str]) -> Provider | None:
     return None
 
 
-def pool_of(labels: dict[str, str]) -> str:
+def pool_of(labels: Mapping[str, str]) -> str:
     """A node's pool, or "" if it has none."""
     for key in POOL_LABELS:
         if pool := labels.get(key):
@@ -314,7 +316,7 @@ def pool_of(labels: dict[str, str]) -> str:
     return ""
 
 
-def model_of(labels: dict[str, str]) -> str:
+def model_of(labels: Mapping[str, str]) -> str:
     """A node's model, or "" if no label tells."""
     return next((labels[key] for key in MODEL_LABELS if key in labels), "")
 

@@ -42,7 +42,7 @@ def with_parts(node: Node, ways: dict[str, str]) -> Node:
     parts = {
         tpu.sub_slice_label(shape): f"{key}={node.labels[key]}" for shape, key in ways.items() if key in node.labels
     }
-    return replace(node, labels=parts | node.labels)
+    return replace(node, labels={**parts, **node.labels})
 
 
 def as_selectable(place: dict[str, Values]) -> dict[str, Values]:
