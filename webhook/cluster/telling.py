@@ -13,12 +13,14 @@ from webhook.core.placement.orders import Tell
 from webhook.core.tree import Json
 from webhook.core.workloads.kinds import BY_NAME, JOB
 
-# Why a gang waits changes with every pod that comes and goes, so that is said only so often.
+# Why a gang waits changes with every pod that comes and goes, so that is said only so often, and less often the
+# further back it stands.
 _LINE_SECONDS = 2.0
 _FAR_LINE_SECONDS = 300.0
 _EVENT_SECONDS = 10.0
 _MAX_PODS = 64  # At a time. The rest follow.
 _FORGET_SECONDS = 3600.0
+_REST = 4  # After each write, this many times its own work. Requests share the interpreter with it.
 _WARNINGS = ("BookingEnded", "Moved", "Reclaimed", "NotRouted")
 
 _log = logging.getLogger(__name__)
@@ -36,7 +38,7 @@ class Teller:
 
     def submit(self, tell: Tell) -> None:
         reason, words, at = self._told.get(tell.gang, ("", "", 0.0))
-        is_due = time.monotonic() - at > (_FAR_LINE_SECONDS if tell.is_far else _LINE_SECONDS)
+        is_due = time.monotonic() - at > min(_LINE_SECONDS + tell.ahead**2, _FAR_LINE_SECONDS)
         is_new = tell.reason != reason or (tell.words != words and (is_due or reason != "Waiting"))
         if is_new or (is_due and (tell.jobs or tell.members or self._is_owed_an_event(tell))):
             self._told[tell.gang] = (tell.reason, tell.words, time.monotonic())
@@ -87,11 +89,13 @@ class Teller:
         self._call("PATCH", path, {"metadata": {**precondition, "annotations": {names.DECISION: tell.words}}})
 
     def _call(self, method: str, path: str, body: Json) -> None:
+        worked = time.thread_time()
         try:
             self._api.call(method, path, body, content_type=MERGE if method == "PATCH" else "application/json")
         except ApiError as error:
             if error.status not in (404, 409):
                 _log.warning("could not write to %s: %s", path, error)
+        time.sleep(_REST * (time.thread_time() - worked))
 
 
 def _topic(tell: Tell) -> object:

@@ -16,7 +16,6 @@ from webhook.core.reasons import Why, because
 from webhook.core.render import words
 
 ATTENDED_AT_ONCE = 8
-_NEAR_THE_HEAD = 32
 
 
 def dispatch(snapshot: Snapshot, now: float, thorough: bool = True, worded: bool = True) -> Orders:
@@ -69,7 +68,7 @@ class _Dispatch:
         for waiter in waiters:
             gang = self._inventory.roster.gangs.get(waiter.gang)
             if gang and gang.queued and not gang.first.is_lone:
-                self._waiting(gang, waiter.served, is_far=waiter.ahead >= _NEAR_THE_HEAD)
+                self._waiting(gang, waiter.served, waiter.ahead)
         return self._steps.orders
 
     def _waiters(self, served: dict[str, Served], booked: set[str]) -> Iterator[Waiter]:
@@ -130,7 +129,7 @@ class _Dispatch:
         self._take(state, Signal.STRAYS if strays else None, {Step.RECALL: lambda: self._steps.recall(gang, strays)})
         return bool(strays)
 
-    def _waiting(self, gang: Gang, served: Served | None, is_far: bool) -> None:
+    def _waiting(self, gang: Gang, served: Served | None, ahead: int) -> None:
         inventory, now, steps = self._inventory, self._now, self._steps
         state = life.state_of(gang, inventory, now)
         if state is State.BOOKED or life.is_unsettled(gang, inventory, now) or self._recall_strays(gang, state, 0):
@@ -151,7 +150,7 @@ class _Dispatch:
             signal,
             {Step.ASK: lambda: steps.ask(gang, turn, line), Step.ASK_NEXT: lambda: steps.ask_next(gang, turn)},
         )
-        steps.tell(gang, "Waiting", line, is_far)
+        steps.tell(gang, "Waiting", line, ahead)
 
     def _autoscaler_signal(self, gang: Gang, state: State, turn: int, could_fit: bool) -> Signal | None:
         if not life.is_movable(gang, self._snapshot):

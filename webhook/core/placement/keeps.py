@@ -12,7 +12,7 @@ from webhook.core.workloads.membership import Subject
 class Wanted(Struct, frozen=True, eq=False):
     """The hosts that one option of a waiting gang could use, if they were free."""
 
-    profiles: tuple[Profile, ...]
+    profiles: frozenset[Profile]
     own_shape: bool  # They are TPU pools of the gang's own shape.
     least: tuple[int, str]  # It can do nothing with fewer chips than these, in one domain of this label.
     may_spare: bool  # Only `*` lists them.
@@ -32,30 +32,31 @@ class Wanted(Struct, frozen=True, eq=False):
 class _Kept:
     def __init__(self, why: Why) -> None:
         self._why = why
-        self.profiles: dict[Profile, Reason] = {}
+        self.profiles: frozenset[Profile] = frozenset()
+        self._reasons: dict[Profile, Reason] = {}
         self.parts: list[tuple[Wanted, Reason]] = []
         self.added: list[tuple[Wanted, Subject, int]] = []
 
     def add(self, wanted: Wanted, waiter: Subject, queue: int = 0) -> None:
         self.added.append((wanted, waiter, queue))
-        reason = because(self._why, waiter=waiter)
         if wanted.fit:
-            self.parts.append((wanted, reason))
-        else:
-            self.profiles = dict.fromkeys(wanted.profiles, reason) | self.profiles
+            self.parts.append((wanted, because(self._why, waiter=waiter)))
+        elif new := wanted.profiles - self.profiles:
+            self.profiles |= new
+            self._reasons |= dict.fromkeys(new, because(self._why, waiter=waiter))
 
     def remove(self, queue: int) -> bool:
         """Nobody in that queue waits any longer. Returns whether it kept any room."""
         left = [each for each in self.added if each[2] != queue]
         if len(left) == len(self.added):
             return False
-        self.profiles, self.parts, self.added = {}, [], []
+        self.profiles, self._reasons, self.parts, self.added = frozenset(), {}, [], []
         for each in left:
             self.add(*each)
         return True
 
     def of(self, room: Room, host: Host) -> Reason | None:
-        found = self.profiles.get(host.profile)
+        found = self._reasons.get(host.profile)
         return found or next((reason for wanted, reason in self.parts if wanted.has(room, host)), None)
 
 

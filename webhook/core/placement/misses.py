@@ -43,15 +43,22 @@ def why_not(trial: Trial, seek: Seek) -> Reason:
 
 
 def _counted(trial: Trial, seek: Seek, key: str) -> Iterator[tuple[Domain, tuple[int, Reason | None]]]:
-    most = -1
+    most, has_reason = -1, False
     for domain in islice(candidates(trial, seek, seek.fit, key, 0), _MAX_DOMAINS):
         # The most free come first, so the rest can be no nearer.
         if seek.key and not trial.lent and domain.free <= most * seek.fit.load.chips:
             return
+        if has_reason and _is_kept(trial, seek, domain):
+            continue  # It has no room, and nothing new to say.
         if (domain.value or not seek.key) and _suits(seek.fit, domain):
             count = _count(trial, seek, domain.hosts.values())
-            most = max(most, count[0])
+            most, has_reason = max(most, count[0]), has_reason or count[1] is not None
             yield domain, count
+
+
+def _is_kept(trial: Trial, seek: Seek, domain: Domain) -> bool:
+    is_exempt = seek.joins or trial.lent
+    return not is_exempt and all(seek.keeps.keeps_profile(each, seek.borrows) for each in domain.profiles)
 
 
 def _suits(fit: Fit, domain: Domain) -> bool:

@@ -60,7 +60,7 @@ class Tell(Struct, frozen=True):
     is_news: bool = True  # If not, it gets no Event.
     is_line: bool = True  # If not, it is only an Event.
     cause: str = ""  # Set if the gang loses its place.
-    is_far: bool = False  # Far back in a long line, where why it waits is seldom worth saying again.
+    ahead: int = 0  # As in `Waiter`.
 
 
 Deed = Send | Remake | Wake | Resize

@@ -164,7 +164,7 @@ class Steps:
         )
         self.tell(gang, "Booked", line)
 
-    def tell(self, gang: Gang, reason: str, line: str, is_far: bool = False) -> None:
+    def tell(self, gang: Gang, reason: str, line: str, ahead: int = 0) -> None:
         waiting = gang.unbound.values() if reason == "Waiting" else ()
         outdated = tuple((each, self._inventory.roster.version(each)) for each in waiting if each.decision != line)
         jobs = tuple(job for job in gang.jobs.values() if job.decision != line)
@@ -172,7 +172,7 @@ class Steps:
         is_news = not (gang.is_single and reason == "Booked")
         if is_news or jobs:
             subject, is_line = gang.first.who.subject, not gang.is_single
-            self._do(gang, [Tell(gang.id, subject, reason, line, jobs, outdated, is_news, is_line, is_far=is_far)])
+            self._do(gang, [Tell(gang.id, subject, reason, line, jobs, outdated, is_news, is_line, ahead=ahead)])
 
     def _spot_to_tell(self, gang: Gang, held: Held) -> Spot | None:
         """For a pod that stands aside: where the others are to run, or where they do."""

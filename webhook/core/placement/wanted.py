@@ -22,7 +22,7 @@ class _Question:
     def __init__(self, want: Want, kind: bytes, inventory: Inventory, keeps: Keeps, bars: str) -> None:
         self.want, self.inventory, self.keeps = want, inventory, keeps
         sizes = [(each.choices.count, each.choices.own, len(each.slices), each.crew) for each in want.demands]
-        owned = (frozenset(keeps.owned.profiles), *[wanted for wanted, _ in keeps.owned.parts])
+        owned = (keeps.owned.profiles, *[wanted for wanted, _ in keeps.owned.parts])
         self._key = (inventory, inventory.layout, kind, bars, *sizes, want.allowed, *want.stuck_with.items(), owned)
 
     def __hash__(self) -> int:
@@ -44,8 +44,8 @@ def wanted_by(want: Want, kind: bytes, inventory: Inventory, keeps: Keeps) -> tu
 def is_hopeless(want: Want, wanted: tuple[Wanted, ...], trial: Trial, keeps: Keeps) -> bool:
     """Whether it is certain, without a search, that there is no room."""
     for each in wanted:
-        for profile in each.profiles:
-            if profile not in keeps.ahead.profiles and trial.may_have(profile, *each.least):
+        for profile in each.profiles - keeps.ahead.profiles:
+            if trial.may_have(profile, *each.least):
                 return False
     # Choices past these are not waited for, but are taken if they have room.
     return not trial.lent and all(each.choices.count <= MAX_TURNS for each in want.demands)
@@ -79,7 +79,7 @@ def _hosts(assignment: Assignment, kin: Kin, option: Option, keeps: Keeps) -> It
         level = room.level(seek.key) if seek.key else None
         for fit, _, _ in seek.crew:
             least = (seek.chips, seek.key) if seek.key else (fit.load.chips, POOL)
-            profiles = tuple(
+            profiles = frozenset(
                 profile
                 for profile in fit.profiles(room)
                 if (level is None or profile in level.shelves) and not keeps.keeps_profile(profile, option.borrows)
