@@ -59,6 +59,7 @@ class Api:
         settings.connection_pool_maxsize = _CONNECTIONS
         settings.retries = False  # Callers know which of their calls are safe to repeat.
         self._client = client.ApiClient(settings)
+        self._client.user_agent = "toporoute"  # Audit logs and managed fields go by this.
 
     def call(
         self,
