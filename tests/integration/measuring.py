@@ -41,7 +41,7 @@ class Measuring:
 
 def routes(seconds):
     recorder = Recorder()
-    return Routes(create_app(lambda: None, Page(recorder.registry)), Measuring(), Bodies(seconds), recorder, print)
+    return Routes(create_app(lambda: None, Page(recorder)), Measuring(), Bodies(seconds), recorder, print)
 
 
 if __name__ == "__main__":

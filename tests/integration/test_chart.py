@@ -127,7 +127,7 @@ def test_alerts_the_dashboard_and_the_manual_name_only_metrics_that_are_served()
     served, alerts, manual = (
         set(re.findall(r"toporoute_\w+", text))
         for text in (
-            generate_latest(Page(recorder.registry, lambda: Gauges(0, 0, {("2x4", "idle"): 8}))).decode(),
+            generate_latest(Page(recorder, lambda: Gauges(0, 0, {("2x4", "idle"): 8}))).decode(),
             (CHART / "alerts.yaml").read_text() + (CHART / "dashboard.json").read_text(),
             (ROOT / "docs/operations.md").read_text(),
         )
@@ -145,7 +145,7 @@ def test_the_dashboard_is_shipped_when_asked_for():
 def test_prometheus_loads_the_alerts_and_has_data_for_every_query_of_the_dashboard(tmp_path):
     recorder, registry, port = Recorder(), CollectorRegistry(), free_port()
     recorder.answered("mutate", Answer(b"", "Job", "patched", ("1",), (("a", "b", "Warn"),), would="deny"), 0.1)
-    registry.register(Page(recorder.registry, lambda: Gauges(1, 1, {("2x4", "idle"): 8, ("2x4", "borrowed"): 8})))
+    registry.register(Page(recorder, lambda: Gauges(1, 1, {("2x4", "idle"): 8, ("2x4", "borrowed"): 8})))
     exporter, _ = start_http_server(0, "127.0.0.1", registry)
     scraped = {"job_name": "toporoute", "static_configs": [{"targets": [f"127.0.0.1:{exporter.server_port}"]}]}
     often = dict.fromkeys(("scrape_interval", "evaluation_interval"), "200ms")

@@ -45,6 +45,7 @@ def test_five_hundred_fresh_connections_at_once_are_all_answered_counted_and_log
 
     before = server.caller.metric("toporoute_decisions_total", outcome="patched")
     assert set(asyncio.run(burst())) == {b"HTTP/1.1 200 OK\r\n"}
+    wait_for(lambda: server.caller.metric("toporoute_decisions_total", outcome="patched") >= before + 500, "the counts")
     # Each scrape may reach either worker.
     assert {server.caller.metric("toporoute_decisions_total", outcome="patched") - before for _ in range(10)} == {500}
     wait_for(lambda: server.log.read_text().count('"burst-') == 500, "one line for each decision")
@@ -65,6 +66,7 @@ def test_the_log_has_changes_and_denials_but_no_env_value_or_key(server):
 def test_killed_workers_are_replaced_and_their_counts_survive(tmp_path):
     with Server(tmp_path) as server:
         server.caller.mutate()
+        assert server.caller.metric("toporoute_decisions_total") == 1
         (worker,) = workers_of(server.pid)
         os.kill(worker, signal.SIGKILL)
         wait_for(lambda: worker not in workers_of(server.pid), "the worker to die")
@@ -181,7 +183,7 @@ def test_a_swapped_certificate_is_served_with_no_failed_call_and_a_broken_one_is
             assert caller.certificate() == third["tls.crt"]
         assert load.done and load.failures == []
         assert len(workers_of(server.pid)) == workers
-        assert caller.metric("toporoute_decisions_total") >= load.done
+        wait_for(lambda: caller.metric("toporoute_decisions_total") >= load.done, "every worker's counts")
         assert caller.metric("toporoute_worker_restarts_total") == 0
         assert caller.metric("toporoute_certificate_errors_total")
         expiry = Pair(third["tls.crt"], b"").expiry.timestamp()

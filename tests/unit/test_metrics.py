@@ -17,8 +17,8 @@ from webhook.server.metrics import MAX_SERIES, Page, Recorder
 ANSWER = Answer(b"", "Job", "patched", ("1", "2", "2"), (("p", "maxChips", "Warn"),))
 
 
-def page(counted):
-    return generate_latest(Page(counted)).decode()
+def page(recorder, of_all=None):
+    return generate_latest(Page(recorder, of_all=of_all)).decode()
 
 
 def page_of_processes(directory, *scripts):
@@ -26,8 +26,8 @@ def page_of_processes(directory, *scripts):
     start += f"recorder, answer = Recorder(), {ANSWER!r}; "
     for script in scripts:
         environment = os.environ | {"PROMETHEUS_MULTIPROC_DIR": str(directory)}
-        subprocess.run([sys.executable, "-c", start + script], env=environment, check=True)
-    return page(MultiProcessCollector(None, str(directory)))
+        subprocess.run([sys.executable, "-c", f"{start}{script}; recorder.flush()"], env=environment, check=True)
+    return page(Recorder(), MultiProcessCollector(None, str(directory)))
 
 
 def test_a_scrape_sums_what_each_worker_counted(tmp_path):
@@ -57,7 +57,7 @@ def test_series_past_the_limit_are_counted_as_overflow():
     recorder = Recorder()
     for index in range(2 * MAX_SERIES):
         recorder.count("choices", str(index))
-    found = page(recorder.registry)
+    found = page(recorder)
     assert total(found, "toporoute_choices_total") < MAX_SERIES
     assert total(found, "toporoute_choices_total") + total(found, "toporoute_overflow_total") == 2 * MAX_SERIES
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import threading
 import time
+from collections import Counter as Tally
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
@@ -35,6 +38,9 @@ _COUNTERS = {
 _CURRENT_AT = "toporoute_snapshot_current_at"
 _EXPIRY = "toporoute_certificate_expiry_timestamp_seconds"
 
+# A phase, and the fields of an `Answer` that are counted.
+_Answered = tuple[str, str, str, tuple[str, ...], tuple[tuple[str, str, str], ...], str]
+
 
 class Recorder:
     """One process's writer."""
@@ -60,6 +66,8 @@ class Recorder:
             buckets=_START_BUCKETS,
         ).observe
         self._gauges: dict[str, Gauge] = {}
+        self._answered: deque[tuple[float, _Answered]] = deque()
+        self._flushing = threading.Lock()
         # `labels` costs more than the count itself.
         self._series: dict[tuple[str, ...], Counter] = {
             (name,): self._counters[name] for name, (_, labels) in _COUNTERS.items() if not labels
@@ -72,15 +80,25 @@ class Recorder:
                 self._add_series(("requests", phase, code))
 
     def answered(self, phase: str, answer: Answer, seconds: float) -> None:
-        self._latency[phase].observe(seconds)
-        self.count("requests", phase, "200")
-        self.count("decisions", phase, answer.kind, answer.outcome)
-        for choice in set(answer.choices):
-            self.count("choices", choice, by=answer.choices.count(choice))
-        for violation in answer.violations:
-            self.count("policy_violations", *violation)
-        if answer.would:
-            self.count("shadow", answer.kind, answer.would)
+        """It is counted at the next `flush`. One by one, that would take a tenth of the time of a quick answer."""
+        self._answered.append(
+            (seconds, (phase, answer.kind, answer.outcome, answer.choices, answer.violations, answer.would))
+        )
+
+    def flush(self) -> None:
+        with self._flushing:
+            batch = [self._answered.popleft() for _ in range(len(self._answered))]
+            for seconds, (phase, *_) in batch:
+                self._latency[phase].observe(seconds)
+            for (phase, kind, outcome, choices, violations, would), times in Tally(each for _, each in batch).items():
+                self.count("requests", phase, "200", by=times)
+                self.count("decisions", phase, kind, outcome, by=times)
+                for choice in choices:
+                    self.count("choices", choice, by=times)
+                for violation in violations:
+                    self.count("policy_violations", *violation, by=times)
+                if would:
+                    self.count("shadow", kind, would, by=times)
 
     def count(self, *series: str, by: int = 1) -> None:
         """`series` is a key of _COUNTERS, and then its labels."""
@@ -109,11 +127,16 @@ class Recorder:
 class Page(Collector):
     """What was counted, and what is worked out at each scrape."""
 
-    def __init__(self, counted: Collector, gauges: Callable[[], Gauges | None] = lambda: None) -> None:
-        self._counted = counted
+    def __init__(
+        self, recorder: Recorder, gauges: Callable[[], Gauges | None] = lambda: None, of_all: Collector | None = None
+    ) -> None:
+        """`of_all` has what every worker has counted."""
+        self._recorder = recorder
+        self._counted = of_all or recorder.registry
         self._gauges = gauges
 
     def collect(self) -> Iterator[Metric]:
+        self._recorder.flush()
         for metric in self._counted.collect():
             if metric.type == "gauge" and not metric.samples[0].value:
                 continue  # Made, and about to be set.

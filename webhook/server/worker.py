@@ -58,7 +58,7 @@ class Worker:
             cluster.dispatcher.on_started = recorder.started
             cluster.dispatcher.teller.on_moved = partial(recorder.count, "moves")
         counted = MultiProcessCollector(None)  # type: ignore[no-untyped-call]
-        app = create_app(self._why_not_ready, Page(counted, cluster.gauges if cluster else lambda: None))
+        app = create_app(self._why_not_ready, Page(recorder, cluster.gauges if cluster else lambda: None, counted))
         admission = (Shadow if settings.shadow else Admission)(cluster, settings.one_topology)
         self._routes = Routes(app, admission, Bodies(), recorder, self._decisions.add)
         self._synced = threading.Event()
@@ -88,6 +88,7 @@ class Worker:
         try:
             while serving.is_alive() and parent.is_alive() and not self._is_dismissed():
                 self._note_sync()
+                self._recorder.flush()
                 if self._board.has("leaving"):
                     self._routes.close_connections()
                 time.sleep(_TICK_SECONDS)
@@ -96,6 +97,7 @@ class Worker:
             serving.join(_DRAIN_SECONDS)
             if self._cluster:
                 self._cluster.stop()
+            self._recorder.flush()
             self._decisions.flush()
         except Exception:
             _log.exception("the worker failed")
