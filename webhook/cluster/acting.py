@@ -3,13 +3,13 @@
 import logging
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from webhook.cluster.api import Api, ApiError
 from webhook.core import names
 from webhook.core.inventory.pods import Job, Member
-from webhook.core.placement.orders import Deed, Remake, Resize, Send, Wake
+from webhook.core.placement.orders import Deed, Remake, Resize, Send
 from webhook.core.render.pods import send_patch
 from webhook.core.workloads.kinds import JOB, POD
 
@@ -22,7 +22,6 @@ _CONFLICT_SECONDS = 0.05
 _FIRST_RETRY_SECONDS = 0.5
 _LAST_RETRY_SECONDS = 30.0
 _FORGET_SECONDS = 120.0
-_BATCH_SECONDS = 1.0  # The Job controller's.
 _NO_DEADLINE = 2**31 - 1  # 68 years. The chart's fence lets toporoute set no other.
 
 _log = logging.getLogger(__name__)
@@ -34,7 +33,7 @@ class Actor:
         self._on_conflict = on_conflict
         self._pool = ThreadPoolExecutor(_THREADS, thread_name_prefix="act")
         self._tried: dict[object, tuple[float, int]] = {}  # Not again before when, and how often it has failed.
-        self._deleting: set[Future[None]] = set()
+        self._undeleted: dict[str, set[str]] = {}  # By Job to be woken: the pods that are to go first.
 
     def submit(self, action: Deed) -> None:
         """The dispatcher asks again on every pass, until it sees the result."""
@@ -43,11 +42,9 @@ class Actor:
         if time.monotonic() < not_before:
             return
         self._tried[key] = (float("inf"), failures)
-        after = self._deleting.copy() if isinstance(action, Wake) else set()
-        doing = self._pool.submit(self._try, key, action, failures, after)
-        if isinstance(action, Remake):
-            self._deleting.add(doing)
-            doing.add_done_callback(self._deleting.discard)
+        if isinstance(action, Remake) and action.wakes:
+            self._undeleted.setdefault(action.wakes.uid, set()).add(action.member.uid)
+        self._pool.submit(self._try, key, action, failures)
 
     def tidy(self) -> None:
         now = time.monotonic()
@@ -58,8 +55,7 @@ class Actor:
     def stop(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
 
-    def _try(self, key: object, action: Deed, failures: int, after: set[Future[None]]) -> None:
-        wait(after, _BATCH_SECONDS)
+    def _try(self, key: object, action: Deed, failures: int) -> None:
         pause, status = _SEEN_SECONDS, 0
         try:
             self._act(action)
@@ -80,13 +76,22 @@ class Actor:
             patch = send_patch(action.member, action.pin)
             self._api.call("PATCH", pod_path(action.member), patch, content_type=STRATEGIC)
         elif isinstance(action, Remake):
-            remake(self._api, action.member, action.version)
-        elif isinstance(action, Wake):
-            _wake(self._api, action.job)
+            self._remake(action)
         else:
             job, counts = action.job, dict.fromkeys(("parallelism", "completions"), action.pods)
             body = {"metadata": {"uid": job.uid}, "spec": counts}
             self._api.call("PATCH", JOB.path_of(job.who.subject.namespace, job.name), body, content_type=MERGE)
+
+    def _remake(self, action: Remake) -> None:
+        member = action.member
+        try:
+            remake(self._api, member, action.version)
+        finally:
+            left = self._undeleted.get(member.who.owner, set())
+            left.discard(member.uid)
+            was_last = not left and self._undeleted.pop(member.who.owner, None) is not None
+        if action.wakes and was_last:
+            _wake(self._api, action.wakes)
 
 
 def remake(api: Api, member: Member, version: str) -> None:
@@ -110,11 +115,26 @@ def remake(api: Api, member: Member, version: str) -> None:
 def _wake(api: Api, job: Job) -> None:
     """Only a change to a Job's spec is attended to at once. So one is made that means nothing, and taken back."""
     path, field = JOB.path_of(job.who.subject.namespace, job.name), "/spec/activeDeadlineSeconds"
+
+    def change(expected: int | None, **operation: object) -> None:
+        tests = [
+            {"op": "test", "path": at, "value": value} for at, value in (("/metadata/uid", job.uid), (field, expected))
+        ]
+        api.call("PATCH", path, [*tests, {"path": field, **operation}], content_type=_JSON_PATCH)
+
     # It is refused if the Job has a deadline of its own, or a policy forbids it. The pods then come a second later.
     with suppress(ApiError):
-        for expected, change in ((None, {"op": "add", "value": _NO_DEADLINE}), (_NO_DEADLINE, {"op": "remove"})):
-            patch = [{"op": "test", "path": field, "value": expected}, {"path": field, **change}]
-            api.call("PATCH", path, patch, content_type=_JSON_PATCH)
+        change(None, op="add", value=_NO_DEADLINE)
+    # Even so, since a call that failed may have taken effect, and an earlier one may have been left.
+    for pause in (_FIRST_RETRY_SECONDS, 4 * _FIRST_RETRY_SECONDS, 0.0):
+        try:
+            return change(_NO_DEADLINE, op="remove")
+        except ApiError as error:
+            if error.status in (404, 422):  # There is nothing to take back.
+                return None
+            _log.warning("could not take its 68-year deadline off %s: %s", path, error)
+            time.sleep(pause)
+    return None
 
 
 def pod_path(member: Member) -> str:
@@ -124,14 +144,12 @@ def pod_path(member: Member) -> str:
 def _key(action: Deed) -> object:
     if isinstance(action, Resize):
         return action.job.uid, action.pods
-    if isinstance(action, Wake):
-        return action.job.uid
     seat = action.pin.seat if isinstance(action, Send) else None
     return action.member.uid, seat and (seat.booking, bool(seat.asked), seat.turn)
 
 
 def _described(action: Deed) -> str:
-    if isinstance(action, Resize | Wake):
-        return f"change Job {action.job.who.subject.namespace}/{action.job.name}"
+    if isinstance(action, Resize):
+        return f"resize Job {action.job.who.subject.namespace}/{action.job.name}"
     verb = "send on" if isinstance(action, Send) else "delete"
     return f"{verb} pod {action.member.who.subject.namespace}/{action.member.name}"

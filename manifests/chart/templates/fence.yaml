@@ -45,7 +45,7 @@ spec:
     - expression: >-
         [variables.old.spec, variables.new.spec].all(spec, spec.all(field,
           field in variables.ownFields || variables.old.spec[?field] == variables.new.spec[?field]))
-      message: toporoute may change only a pod's gate, selector and affinity, and a Job's pod counts
+      message: toporoute may change only a pod's gate, selector and affinity, and a Job's pod counts and deadline
     # It sets a deadline of 68 years and takes it off again, since that wakes the Job controller.
     - expression: >-
         variables.old.spec.?activeDeadlineSeconds.orValue(2147483647)

@@ -35,12 +35,7 @@ class Remake(Struct, frozen=True):
 
     member: Member
     version: str  # Only if it has not changed since: it may have been bound, or have finished.
-
-
-class Wake(Struct, frozen=True):
-    """Once its pods are deleted, have the Job controller make the next at once. It would wait a second."""
-
-    job: Job
+    wakes: Job | None = None  # Its Job, if room is waiting. That controller would otherwise take a second.
 
 
 class Resize(Struct, frozen=True):
@@ -63,7 +58,7 @@ class Tell(Struct, frozen=True):
     ahead: int = 0  # As in `Waiter`.
 
 
-Deed = Send | Remake | Wake | Resize
+Deed = Send | Remake | Resize
 Action = Deed | Tell
 
 

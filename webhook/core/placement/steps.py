@@ -15,7 +15,7 @@ from webhook.core.placement.alternatives import own_in
 from webhook.core.placement.assign import Booked
 from webhook.core.placement.booking import changes_for, choice_of, misled, pin_for
 from webhook.core.placement.line import Served
-from webhook.core.placement.orders import Action, Orders, Pin, Remake, Resize, Send, Tell, Wake
+from webhook.core.placement.orders import Action, Orders, Pin, Remake, Resize, Send, Tell
 from webhook.core.providers import tpu
 from webhook.core.providers.table import MODEL_LABELS
 from webhook.core.reasons import Reason, Why, because
@@ -72,9 +72,7 @@ class Steps:
                 sends.append(Send(member, pin))
             else:
                 astray.append(member)
-        if self._send_or_remake(gang, sends, astray):
-            owners = {member.who.owner for member in astray}
-            self._do(gang, [Wake(job) for job in gang.jobs.values() if job.uid in owners])
+        self._send_or_remake(gang, sends, astray, has_room=True)
 
     def close(self, held: Held) -> None:
         self.orders.changes.append(Change(held.booking.gang, after=held.booking.made))
@@ -189,22 +187,22 @@ class Steps:
             expires = max(before.expires, self._now + _TURN_NOTE_SECONDS)
             self.orders.changes.append(Change(gang.note_key, note=replace(before, turn=turn, expires=expires)))
 
-    def _send_or_remake(self, gang: Gang, sends: list[Send], astray: list[Member]) -> bool:
-        """Whether any pod is to be made again."""
+    def _send_or_remake(self, gang: Gang, sends: list[Send], astray: list[Member], has_room: bool = False) -> None:
         if not (gang.has_lost_leader or _goes_with_leader(gang, astray)):
             self._do(gang, sends)
-        return self._remake(gang, astray)
+        self._remake(gang, astray, has_room)
 
     def _stop(self, gang: Gang, members: list[Member], event: str, line: str, why: Why) -> None:
         if self._remake(gang, members):
             self._do(gang, [Tell(gang.id, gang.first.who.subject, event, line, is_line=False, cause=why.name.lower())])
 
-    def _remake(self, gang: Gang, members: list[Member]) -> bool:
+    def _remake(self, gang: Gang, members: list[Member], has_room: bool = False) -> bool:
         if not members or gang.has_lost_leader or not life.may_be_deleted(gang, self._snapshot):
             return False
         doomed = [gang.leader] if gang.leader and _goes_with_leader(gang, members) else members
         seen = [member for member in doomed if not life.is_unseen(member, self._snapshot)]
-        self._do(gang, [Remake(member, self._inventory.roster.version(member)) for member in seen])
+        jobs, roster = {job.uid: job for job in gang.jobs.values() if has_room}, self._inventory.roster
+        self._do(gang, [Remake(member, roster.version(member), jobs.get(member.who.owner)) for member in seen])
         return bool(seen)
 
     def _jobs(self, gang: str) -> tuple[Job, ...]:

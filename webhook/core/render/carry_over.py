@@ -6,21 +6,15 @@ from webhook.core import names
 from webhook.core.providers import tpu
 from webhook.core.providers.gke.slicing import without_pool_exclusivity
 from webhook.core.render import edit as edits
-from webhook.core.render import pods, variables
+from webhook.core.render import variables
 from webhook.core.render.affinity import NO_ADDITIONS, with_additions, without_additions
 from webhook.core.render.edit import ANNOTATIONS, Edit
-from webhook.core.selectors import NODE_TERMS, PREFERRED, REQUIRED
-from webhook.core.tree import EMPTY, Json, get, put, put_or_prune, updated
+from webhook.core.selectors import NODE_TERMS
+from webhook.core.tree import EMPTY, Json, get, put, updated
 from webhook.core.workloads.ask import users_annotations
 from webhook.core.workloads.kinds import Kind
 from webhook.core.workloads.needs import read_needs
 from webhook.core.workloads.templates import POD_OF_JOB, Template, read_templates, required_terms
-
-_AFFINITY_LISTS = (
-    NODE_TERMS,
-    ("nodeAffinity", PREFERRED),
-    *((field, kind) for field in ("podAffinity", "podAntiAffinity") for kind in (REQUIRED, PREFERRED)),
-)
 
 
 def carry_over(kind: Kind, new: Json, old: Json) -> Json:
@@ -41,30 +35,6 @@ def carry_over(kind: Kind, new: Json, old: Json) -> Json:
         if edit.dynamic and not any(get(old, (*ANNOTATIONS, key)) for key in names.EXCLUSIVE_KEYS):
             new = without_pool_exclusivity(new)
     return _keep(new, old, ANNOTATIONS, (names.DECISION,))
-
-
-def pod(new: Json, old: Json) -> Json:
-    """A pod's scheduling cannot change. Each part that is back to what its author wrote is kept as it was."""
-    edit = edits.stored_edit(old)
-    if edit is None:
-        return new
-    routed = pods.before_booking(old)
-    written = edits.undo(edit, routed, job=False, keep_asks=True)
-    now, was, stored = (get(each, edits.selector_path(job=False)) or EMPTY for each in (new, written, old))
-    kept = {key: stored.get(key) for key in now | stored if now.get(key) == was.get(key)}
-    new = updated(new, edits.selector_path(job=False), kept)
-    # Undoing loses the order of its expressions, so it is the new affinity that is routed, and the results compared.
-    affinity = ("spec", "affinity")
-    required_terms(get(new, affinity))  # Refuses one of the wrong form.
-    redone = with_additions(edit.affinity, get(new, affinity), edit.gang, edit.tier)
-    for path in _AFFINITY_LISTS:
-        part = (*affinity, *path)
-        if get(redone, path) == get(routed, part) and get(new, part) != get(old, part):
-            new = put_or_prune(new, part, get(old, part))
-    at = edits.tolerations_path(job=False)
-    ours = [each for each in get(old, at) or () if each not in (get(written, at) or ())]
-    result: Json = put(new, at, edits.with_tolerations(get(new, at), ours)) if ours else new
-    return result
 
 
 def asks_differ(kind: Kind, new: Json, old: Json) -> bool:
