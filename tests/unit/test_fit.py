@@ -9,6 +9,7 @@ from tests.offline import (
     admit,
     cluster_of,
     decide,
+    pod_from,
     preferences_of,
     requiring,
     selector_of,
@@ -95,6 +96,16 @@ def test_a_running_pods_anti_affinity_keeps_a_gang_away():
     workload = gang()
     template_of(workload)["metadata"] = {"labels": {"app": "noisy"}}
     assert placed(workload, POOLS, extra=[pod("quiet", spec, namespace="ns")]) == "b"
+
+
+def test_a_pods_index_counts_as_a_label_that_its_peers_may_keep_away_from():
+    selector = {"matchExpressions": [{"key": names.JOB_INDEX, "operator": "Exists"}]}
+    apart = {"podAntiAffinity": {REQUIRED: [{"labelSelector": selector, "topologyKey": names.HOSTNAME}]}}
+    spec = pod_spec(accelerator=None, resource="nvidia.com/gpu", chips=1, affinity=apart)
+    store = cluster_of(gpu_pool("g", 2))
+    stored = admit(job("j", spec, 2, ask(together="workload")), store.snapshot())
+    (change,) = decide(pod_from(stored, labels={names.JOB_INDEX: "0"}), store.snapshot()).changes
+    assert sorted(node for node, _, _ in change.booking.spots[0].seats) == ["g-0", "g-1"]
 
 
 def test_constraints_are_tried_in_order_within_each_topology():

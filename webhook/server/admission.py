@@ -14,7 +14,7 @@ from webhook.core.policy.spec import Policy
 from webhook.core.repeats import Repeats, key_of
 from webhook.core.tree import EMPTY, Json, get
 from webhook.core.workloads.kinds import KINDS, Kind, find_kind
-from webhook.core.workloads.occasion import Occasion, take_names
+from webhook.core.workloads.occasion import take_occasion
 from webhook.core.workloads.request import Workload, read_workload
 from webhook.server import review
 from webhook.server.review import BadReview, Request
@@ -132,8 +132,8 @@ def _workload(kind: Kind, request: Request[Json], phase: Phase, readable_body: b
     old = request.old_object or EMPTY if request.operation == "UPDATE" else None
     if readable_body is None:
         return read_workload(kind, document, old, namespace=namespace, purpose=phase, user=request.user)
-    take_names(old)
-    occasion = Occasion(take_names(document), review.whole_object(readable_body))
+    take_occasion(old)
+    occasion = take_occasion(document, review.whole_object(readable_body))
     return Workload(kind, document, namespace, old, phase, request.user, occasion=occasion)
 
 

@@ -14,15 +14,17 @@ class Occasion(Struct):
     """To read any of it is to say that the decision holds for this request alone."""
 
     _names: Json = {}
+    _index: str | None = None
     _whole: Callable[[], Json] = dict
     _now: float = 0.0
     _devices: Devices = NO_DEVICES
     was_read: bool = False
 
     def named(self, document: Json) -> Json:
-        """With the object's `name` and `generateName`."""
+        """With the object's `name` and `generateName`, and the label with a pod's index."""
         self.was_read = True
-        return updated(document, ("metadata",), self._names)
+        named = updated(document, ("metadata",), self._names)
+        return named if self._index is None else updated(named, ("metadata", "labels"), {names.JOB_INDEX: self._index})
 
     def whole(self) -> Json:
         """The object with all its fields. That is slow, and seldom needed."""
@@ -45,11 +47,12 @@ class Occasion(Struct):
         return replace(self, _devices=devices, was_read=False)
 
 
-def take_names(document: Json | None) -> Json:
-    """Remove an object's names and give them. A pod's index in its Job goes too, since no decision turns on it."""
-    metadata = (document or EMPTY).get("metadata")
-    if not metadata:
-        return EMPTY
-    for field in ("annotations", "labels") if "ownerReferences" in metadata else ():
-        (metadata.get(field) or {}).pop(names.JOB_INDEX, None)
-    return {"name": metadata.pop("name", None), "generateName": metadata.pop("generateName", None)}
+def take_occasion(document: Json | None, whole: Callable[[], Json] = dict, now: float = 0.0) -> Occasion:
+    """Remove an object's names, and a pod's index in its Job. No decision turns on the annotation that repeats it."""
+    metadata = (document or EMPTY).get("metadata") or {}
+    index = None
+    if "ownerReferences" in metadata:
+        (metadata.get("annotations") or {}).pop(names.JOB_INDEX, None)
+        index = (metadata.get("labels") or {}).pop(names.JOB_INDEX, None)
+    taken = {"name": metadata.pop("name", None), "generateName": metadata.pop("generateName", None)}
+    return Occasion(taken, index, whole, now)

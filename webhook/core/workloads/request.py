@@ -9,7 +9,7 @@ from msgspec.structs import force_setattr, replace
 from webhook.core.providers.cloud import DEFAULT_CLOUD, Cloud
 from webhook.core.tree import EMPTY, Json, Path, get
 from webhook.core.workloads.kinds import Kind, kind_of
-from webhook.core.workloads.occasion import Occasion, take_names
+from webhook.core.workloads.occasion import Occasion, take_occasion
 from webhook.core.workloads.schema import WorkloadFields
 from webhook.core.workloads.templates import Template, read_templates
 
@@ -61,10 +61,8 @@ def read_workload(kind: Kind, document: Json, old: Json | None = None, now: floa
         fields, old_fields = (msgspec.convert(each, WorkloadFields | None) for each in (document, old))
     except msgspec.ValidationError as error:
         return Workload(kind, document, old=old, unreadable=str(error).replace("$.", ""), **request)
-    take_names(old_fields)
-    return Workload(
-        kind, fields, old=old_fields, occasion=Occasion(take_names(fields), lambda: document, now), **request
-    )
+    take_occasion(old_fields)
+    return Workload(kind, fields, old=old_fields, occasion=take_occasion(fields, lambda: document, now), **request)
 
 
 def controller_of(metadata: Json) -> Json | None:
