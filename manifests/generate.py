@@ -141,13 +141,14 @@ def hooks() -> Json:
 
 
 def _is_reapplied_pod() -> str:
-    """Kubernetes would refuse nearly every such update, so an outage costs it nothing. Lifting a gate is never one."""
+    """Kubernetes refuses every such update but to a gated pod, so an outage costs little. Lifting a gate is not one."""
     new, old = "object.spec.?", "oldObject.spec.?"
     return (
         f"{_has(names.APPLIED)} && {new}schedulingGates == {old}schedulingGates &&\n"
         "!object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)) &&\n"
         f"({new}nodeSelector != {old}nodeSelector || {new}affinity != {old}affinity ||\n"
-        f"{old}tolerations.orValue([]).exists(each, !(each in {new}tolerations.orValue([]))))"
+        f"{old}tolerations.orValue([]).exists(each,\n"
+        f"!has(each.tolerationSeconds) && !(each in {new}tolerations.orValue([]))))"
     )
 
 

@@ -480,7 +480,8 @@ webhooks:
         (request.kind.kind == 'Pod' ? (object.metadata.?annotations[?'toporoute.dev/applied'].hasValue() && object.spec.?schedulingGates == oldObject.spec.?schedulingGates &&
         !object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)) &&
         (object.spec.?nodeSelector != oldObject.spec.?nodeSelector || object.spec.?affinity != oldObject.spec.?affinity ||
-        oldObject.spec.?tolerations.orValue([]).exists(each, !(each in object.spec.?tolerations.orValue([]))))) :
+        oldObject.spec.?tolerations.orValue([]).exists(each,
+        !has(each.tolerationSeconds) && !(each in object.spec.?tolerations.orValue([]))))) :
         object.?spec != oldObject.?spec || !(object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] == oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']) || !(object.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/') && key != 'toporoute.dev/decision').all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/') && key != 'toporoute.dev/decision').all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])))
       name: may-change-scheduling
     - expression: |-
@@ -599,7 +600,8 @@ webhooks:
         (request.kind.kind == 'Pod' ? (object.metadata.?annotations[?'toporoute.dev/applied'].hasValue() && object.spec.?schedulingGates == oldObject.spec.?schedulingGates &&
         !object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)) &&
         (object.spec.?nodeSelector != oldObject.spec.?nodeSelector || object.spec.?affinity != oldObject.spec.?affinity ||
-        oldObject.spec.?tolerations.orValue([]).exists(each, !(each in object.spec.?tolerations.orValue([]))))) :
+        oldObject.spec.?tolerations.orValue([]).exists(each,
+        !has(each.tolerationSeconds) && !(each in object.spec.?tolerations.orValue([]))))) :
         object.?spec != oldObject.?spec || !(object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] == oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']) || !(object.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/') && key != 'toporoute.dev/decision').all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/') && key != 'toporoute.dev/decision').all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])))
       name: may-change-scheduling
     - expression: |-
@@ -868,7 +870,7 @@ spec:
     - expression: >-
         [variables.old.spec, variables.new.spec].all(spec, spec.all(field,
           field in variables.ownFields || variables.old.spec[?field] == variables.new.spec[?field]))
-      message: toporoute may change only a pod's gate, selector and affinity, and a Job's pod counts
+      message: toporoute may change only a pod's gate, selector and affinity, and a Job's pod counts and deadline
     # It sets a deadline of 68 years and takes it off again, since that wakes the Job controller.
     - expression: >-
         variables.old.spec.?activeDeadlineSeconds.orValue(2147483647)

@@ -24,7 +24,7 @@ from webhook.core.inventory.snapshot import Facts, Snapshot
 from webhook.core.policy.judge import judge
 from webhook.core.policy.rehearsal import would_drop
 from webhook.core.policy.spec import Policy
-from webhook.core.render import carry_over, variables, words
+from webhook.core.render import bare_pod, carry_over, variables, words
 from webhook.core.render.edit import ANNOTATIONS, LABELS
 from webhook.core.render.pods import without_pin
 from webhook.core.routing import narrow_only, route
@@ -101,7 +101,9 @@ def _child(workload: Workload, policy: Policy | None, facts: Facts, decision: De
 
 def _updated(workload: Workload, policy: Policy | None, facts: Facts, decision: Decision) -> Json:
     kind, old = workload.kind, workload.old or {}
-    after = carry_over.pod(workload.object, old) if kind is POD else carry_over.carry_over(kind, workload.object, old)
+    after = (
+        bare_pod.carry_over(workload.object, old) if kind is POD else carry_over.carry_over(kind, workload.object, old)
+    )
     for template in workload.templates(after) if kind.role is Role.DEFERRED else ():
         if variables.has_variables(template.pod):
             whole = get(workload.occasion.whole(), template.pod_path)

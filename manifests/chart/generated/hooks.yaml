@@ -110,7 +110,8 @@ annotated:
       (request.kind.kind == 'Pod' ? (object.metadata.?annotations[?'toporoute.dev/applied'].hasValue() && object.spec.?schedulingGates == oldObject.spec.?schedulingGates &&
       !object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)) &&
       (object.spec.?nodeSelector != oldObject.spec.?nodeSelector || object.spec.?affinity != oldObject.spec.?affinity ||
-      oldObject.spec.?tolerations.orValue([]).exists(each, !(each in object.spec.?tolerations.orValue([]))))) :
+      oldObject.spec.?tolerations.orValue([]).exists(each,
+      !has(each.tolerationSeconds) && !(each in object.spec.?tolerations.orValue([]))))) :
       object.?spec != oldObject.?spec || !(object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] == oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']) || !(object.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/') && key != 'toporoute.dev/decision').all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/') && key != 'toporoute.dev/decision').all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])))
   - name: not-a-job-being-started-or-stopped
     expression: |-
@@ -211,7 +212,8 @@ policy:
       (request.kind.kind == 'Pod' ? (object.metadata.?annotations[?'toporoute.dev/applied'].hasValue() && object.spec.?schedulingGates == oldObject.spec.?schedulingGates &&
       !object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)) &&
       (object.spec.?nodeSelector != oldObject.spec.?nodeSelector || object.spec.?affinity != oldObject.spec.?affinity ||
-      oldObject.spec.?tolerations.orValue([]).exists(each, !(each in object.spec.?tolerations.orValue([]))))) :
+      oldObject.spec.?tolerations.orValue([]).exists(each,
+      !has(each.tolerationSeconds) && !(each in object.spec.?tolerations.orValue([]))))) :
       object.?spec != oldObject.?spec || !(object.metadata.?labels[?'kueue.x-k8s.io/queue-name'] == oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name']) || !(object.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/') && key != 'toporoute.dev/decision').all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key]) && oldObject.metadata.?annotations.orValue({}).filter(key, key.startsWith('toporoute.dev/') && key != 'toporoute.dev/decision').all(key, object.metadata.?annotations.orValue({})[?key] == oldObject.metadata.?annotations.orValue({})[?key])))
   - name: not-a-job-being-started-or-stopped
     expression: |-

@@ -12,7 +12,7 @@ from webhook.core.render.affinity import and_each, expression, pins
 from webhook.core.render.edit import ANNOTATIONS, LABELS, with_tolerations
 from webhook.core.selectors import NODE_TERMS, PREFERRED, REQUIRED, is_empty
 from webhook.core.tree import EMPTY, Json, get, put, put_or_prune, updated
-from webhook.core.workloads.wish import read_wish, wish_text
+from webhook.core.workloads.wish import wish_text
 
 _SELECTOR = ("spec", "nodeSelector")
 _AFFINITY = ("spec", "affinity")
@@ -69,19 +69,6 @@ def without_pin(pod: Json) -> Json:
         pod = put_or_prune(pod, _PREFERENCES, [each for each in get(pod, _PREFERENCES) or () if each not in ours])
     pod = put_or_prune(pod, _GATES, [gate for gate in get(pod, _GATES) or () if gate != _GATE])
     return updated(pod, ANNOTATIONS, {names.PLACE: None, names.SEAT: None})
-
-
-def before_booking(pod: Json) -> Json:
-    """As routing left it: in its first choice, with no pin."""
-    text = get(pod, (*ANNOTATIONS, names.WISH))
-    if not text:
-        return pod
-    wish = read_wish(text)
-    choices, selector = wish.part_of(wish.first).choices, get(pod, _SELECTOR) or EMPTY
-    first = {key: values[0] for key, values in warden.first_choice(choices, {}).items() if key in selector}
-    pod = updated(without_pin(pod), _SELECTOR, first | {tie.key: tie.value for tie in choices.ties})
-    ours = capacity.tolerations_for(choices.lists, by_label=True)
-    return put_or_prune(pod, _TOLERATIONS, [each for each in get(pod, _TOLERATIONS) or () if each not in ours])
 
 
 def without_pool_exclusivity(pod: Json) -> Json:
