@@ -20,7 +20,7 @@ from bench.chaos.referee import Referee, Run, is_live
 from bench.chaos.stream import NAME, PLAIN, ROUTED, SIDE, SIDES, Spec
 from sandbox.client import Object, Refused
 from sandbox.control_plane import Cluster
-from sandbox.webhook import Webhook
+from sandbox.webhook import Replica, Webhook
 
 _TICK_SECONDS = 0.1
 _AT_ONCE = 14  # Workloads on the annotated side. They ask for more than its pools hold.
@@ -29,6 +29,14 @@ _LASTS_SECONDS = 3.0
 _GIVE_UP_SECONDS = 150.0
 _FAILURES = (Refused, urllib3.exceptions.HTTPError)
 T = TypeVar("T")
+
+
+def _restart(replica: Replica) -> None:
+    """As a kubelet would. A replica exits if the API server is away as it starts."""
+    for _ in range(10):
+        with contextlib.suppress(RuntimeError):
+            return replica.start()
+    return replica.start()
 
 
 class Play:
@@ -244,7 +252,7 @@ class Play:
         replica = self._pick.choice(self._webhook.replicas)
         if all(each.in_service for each in self._webhook.replicas):
             replica.kill()
-            self._after(_LASTS_SECONDS, threading.Thread(target=replica.start).start)
+            self._after(_LASTS_SECONDS, threading.Thread(target=_restart, args=[replica]).start)
 
     def _restart_api(self) -> None:
         began = time.monotonic()
