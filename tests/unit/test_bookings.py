@@ -21,6 +21,7 @@ from tests.placing import LIST, POOLS, SUB_SLICE, gang, gpu_gang
 from tests.world import World
 from webhook.core.inventory.ledger import Ledger, ledger_text, read_ledger
 from webhook.core.providers import tpu
+from webhook.core.providers.gke import labels as gke
 from webhook.core.providers.gke.labels import NODE_POOL
 from webhook.core.providers.tpu import TOPOLOGY
 from webhook.core.text import digest
@@ -139,3 +140,18 @@ def test_a_first_choice_that_is_written_as_an_affinity_does_not_hold_its_pods_th
     first = requiring([(TOPOLOGY, "In", "2x4"), (tpu.MODEL, "In", "tpu-v6e-slice")])
     world.submit(build("j", pod_spec(accelerator=None, affinity=first), 2, annotations))
     assert world.where("j") == [pool] * 2
+
+
+def test_pods_that_asked_and_land_apart_move_at_once_even_if_one_has_just_been_booked_beside_the_other():
+    world = World(gpu_pool("old", 1))
+    world.submit(gpu_gang("j", 2, ask(domain="subblock")))
+    world.wait(7)
+    new = gpu_pool("new", 4, subblock_size=2)
+    world.nodes |= {node["metadata"]["name"]: node for node in new}
+    feed(world.store, *new, now=world.now)
+    for asker, node in zip(world.of("j"), ("new-0", "new-3"), strict=True):
+        asker["spec"]["nodeName"] = node
+        world.put(asker)
+        world.dispatch()
+    world.run()
+    assert len(set(world.where("j", gke.SUBBLOCK)) - {"-"}) == 1

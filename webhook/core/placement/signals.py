@@ -41,7 +41,8 @@ def of_booked(gang: Gang | None, held: Held, snapshot: Snapshot, now: float) -> 
         and misled(gang, booking.spots[0].place, booking.spots[0].own)
     ):
         return Signal.UNSEATED if now - booking.made < _LONGEST_SECONDS else Signal.DESERTED, None
-    if not gang.unbound and (not held.open or (booking.whole and is_complete(gang))):
+    # Pods that asked the autoscaler may have been bound elsewhere. If that has split them, `of_short` will see it.
+    if not gang.unbound and (not held.open or ((booking.whole or gang.askers) and is_complete(gang))):
         # A new leader's booking finds the old group still complete.
         return (
             (Signal.BOUND, None) if held.came or gang.askers or now - booking.made > _VACANT_SECONDS else (None, None)
