@@ -8,7 +8,8 @@ from contextlib import suppress
 
 from webhook.cluster.api import Api, ApiError
 from webhook.core import names
-from webhook.core.inventory.pods import Job, Member
+from webhook.core.inventory.jobs import Job
+from webhook.core.inventory.pods import Member
 from webhook.core.placement.orders import Deed, Remake, Resize, Send
 from webhook.core.render.pods import send_patch
 from webhook.core.workloads.kinds import JOB, POD

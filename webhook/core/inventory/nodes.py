@@ -9,10 +9,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook.core import names
-from webhook.core.inventory.sharing import shared
 from webhook.core.providers import capacity
 from webhook.core.providers.table import BY_NAME, GKE, RESOURCES, provider_of
 from webhook.core.selectors import Taint
+from webhook.core.sharing import shared
 from webhook.core.tree import EMPTY, Json
 from webhook.core.workloads.amounts import UNREADABLE, Load, quantity, thousandths
 from webhook.core.workloads.ask import Values

@@ -1,4 +1,4 @@
-"""Pods and Jobs as the watch brings them, reduced to what placement needs."""
+"""Pods as the watch brings them, reduced to what placement needs."""
 
 import calendar
 import re
@@ -11,9 +11,9 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from webhook.core import names
-from webhook.core.inventory.sharing import by_content, shared, shared_tree
 from webhook.core.providers import tpu
 from webhook.core.providers.table import POOL_LABELS
+from webhook.core.sharing import by_content, shared, shared_tree
 from webhook.core.tree import EMPTY, Json, get
 from webhook.core.workloads.amounts import Load, pod_chips, pod_load
 from webhook.core.workloads.devices import NOTHING_CLAIMED, Claimed
@@ -24,19 +24,19 @@ from webhook.core.workloads.podsets import exclusive_key
 from webhook.core.workloads.request import controller_of
 from webhook.core.workloads.schema import OWNER, POD_SPEC, typed
 from webhook.core.workloads.templates import UnreadableError, required_terms
-from webhook.core.workloads.wish import ALONE, NAMED_GROUP, Choices, Part, Wish, read_wish
+from webhook.core.workloads.wish import ALONE, Choices, Part, Wish, read_wish
 
-_METADATA = {
+METADATA = {
     **dict.fromkeys(("name", "namespace", "uid", "resourceVersion"), str),
     **dict.fromkeys(("creationTimestamp", "deletionTimestamp"), Any),
     "ownerReferences[]": OWNER,
 }
 _ANNOTATIONS = (names.WISH, names.SEAT, names.DECISION, tpu.OWN_SHAPE, names.DELETION_COST, names.ENV_SLICES)
-_POD_METADATA = {"labels": dict[str, str], "annotations": dict.fromkeys((*_ANNOTATIONS, *names.EXCLUSIVE_KEYS), str)}
+POD_METADATA = {"labels": dict[str, str], "annotations": dict.fromkeys((*_ANNOTATIONS, *names.EXCLUSIVE_KEYS), str)}
 PodFields = typed(
     "PodFields",
     {
-        "metadata": {**_METADATA, **_POD_METADATA, "finalizers": list[str]},
+        "metadata": {**METADATA, **POD_METADATA, "finalizers": list[str]},
         "spec": POD_SPEC,
         "status": {
             **dict.fromkeys(("phase", "nominatedNodeName"), str),
@@ -45,27 +45,12 @@ PodFields = typed(
         },
     },
 )
-JobFields = typed(
-    "JobFields",
-    {
-        "metadata": {**_METADATA, "annotations": {names.DECISION: str}},
-        "spec": {
-            **dict.fromkeys(("parallelism", "completions"), int),
-            "completionMode": str,
-            "suspend": bool,
-            "template": {"metadata": _POD_METADATA},
-        },
-        "status": {"succeeded": int, "failedIndexes": str, "conditions[]": {"type": str, "status": Any}},
-    },
-)
 _AMOUNTS = ("containers", "initContainers", "resources", "overhead")  # All that a pod's load depends on.
 # The labels that tell a pod from the others of its controller. The rest are kept once for all of them.
 _OWN_LABELS = (
     *(names.JOB_INDEX, "apps.kubernetes.io/pod-index", "statefulset.kubernetes.io/pod-name"),
     *(kind.ganging.rank for kind in KINDS if kind.ganging and kind.ganging.rank),
 )
-_ENDINGS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
-_INDEXES = re.compile(r"(\d{1,10})(?:-(\d{1,10}))?")
 _TIMESTAMP = re.compile(r"(\d{4})-(0[1-9]|1[0-2])-(\d\d).(\d\d):(\d\d):(\d\d)")
 
 
@@ -144,18 +129,6 @@ class Member(Struct, frozen=True, gc=False):
         return self.wish.by == ALONE and not self.who.owner
 
 
-class Job(Struct, frozen=True, gc=False):
-    name: str
-    uid: str
-    who: Membership  # Of its pods.
-    created: float
-    parallelism: int
-    remaining: int  # The pods that it will still run at once. 0 if it is finished.
-    paused: bool  # Suspended, or being deleted.
-    resizable: bool
-    decision: str
-
-
 _encode_seat = msgspec.json.Encoder().encode
 _decode_seat = lru_cache(maxsize=256)(msgspec.json.Decoder(Seat).decode)
 _required_terms = by_content(required_terms)
@@ -185,37 +158,6 @@ def read_pod(fields: Json, now: float, claimed: Claimed = NOTHING_CLAIMED) -> tu
     return _occupant(metadata, spec, load, chips, member) if node else None, None if leaving else member
 
 
-def read_job(fields: Json, now: float) -> Job | None:
-    metadata, spec, status = (fields.get(part) or EMPTY for part in ("metadata", "spec", "status"))
-    template = get(spec, ("template", "metadata")) or EMPTY
-    try:
-        wish = read_wish(get(template, ("annotations", names.WISH)))
-    except UnreadableError:
-        return None
-    if wish.by in (ALONE, NAMED_GROUP) or wish.aside:
-        return None  # Such a Job is no slice of a gang.
-    name, uid = metadata.get("name") or "", metadata.get("uid") or ""
-    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": uid, "controller": True}
-    who = membership(metadata.get("namespace") or "", {**template, "ownerReferences": [owner]}, wish)
-    conditions = status.get("conditions") or ()
-    ended = any(each.get("type") in _ENDINGS and str(each.get("status")) == "True" for each in conditions)
-    parallelism, succeeded = spec.get("parallelism", 1) or 0, status.get("succeeded") or 0
-    completions = parallelism if spec.get("completions") is None else spec["completions"]
-    return Job(
-        name=name,
-        uid=uid,
-        who=shared(who),
-        created=_created(metadata, now),
-        parallelism=parallelism,
-        remaining=0
-        if ended
-        else max(0, min(parallelism, completions - succeeded - _count(status.get("failedIndexes")))),
-        paused=bool(spec.get("suspend") or metadata.get("deletionTimestamp")),
-        resizable=spec.get("completionMode") == "Indexed" and not succeeded,
-        decision=intern(get(metadata, ("annotations", names.DECISION)) or ""),
-    )
-
-
 def member_of(namespace: str, pod: Json, wish: Wish, seat: Seat, now: float) -> Member:
     """What is known of a pod before it is created, and stays true after it is bound."""
     metadata, spec = pod.get("metadata") or EMPTY, pod.get("spec") or EMPTY
@@ -227,7 +169,7 @@ def member_of(namespace: str, pod: Json, wish: Wish, seat: Seat, now: float) -> 
         who=replace(who, gang=seat.gang) if seat.gang and wish.by == ALONE else who,
         wish=wish,
         seat=seat,
-        created=_created(metadata, now),
+        created=created_at(metadata, now),
         priority=_priority(spec),
         preempts=spec.get("preemptionPolicy") != "Never",
         common_labels=common_labels,
@@ -322,17 +264,12 @@ def _label_texts(metadata: Json) -> tuple[str, str]:
     return intern(label_text(common)), intern(label_text(own))
 
 
-def _count(indexes: str | None) -> int:
-    """Of a list such as 1,3-5."""
-    return sum(int(last or first) - int(first) + 1 for first, last in _INDEXES.findall(indexes or ""))
-
-
 def _priority(spec: Json) -> int:
     priority = spec.get("priority")
     return priority if type(priority) is int and abs(priority) < 2**32 else 0
 
 
-def _created(metadata: Json, now: float) -> float:
+def created_at(metadata: Json, now: float) -> float:
     """A timestamp has whole seconds. For what is seen as it is made, the clock is finer."""
     return min(now, _end_of_second(str(metadata.get("creationTimestamp"))[:19]) or now)
 

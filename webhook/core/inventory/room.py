@@ -15,10 +15,10 @@ from msgspec.structs import replace
 from webhook.core import names
 from webhook.core.inventory.labels import Packer
 from webhook.core.inventory.nodes import Node
-from webhook.core.inventory.sharing import shared
 from webhook.core.providers import tpu
 from webhook.core.providers.table import DOMAIN_LABELS, MODEL_LABELS, POOL, POOL_LABELS, pool_of
 from webhook.core.selectors import Taint
+from webhook.core.sharing import shared
 from webhook.core.workloads.amounts import NO_LOAD, Load
 
 # A label with more values than this names places, not kinds of node, and is left out of profiles.

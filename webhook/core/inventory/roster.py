@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 import msgspec
 
-from webhook.core.inventory.pods import Job, Member
+from webhook.core.inventory.jobs import Job
+from webhook.core.inventory.pods import Member
 from webhook.core.workloads.wish import ALONE
 
 # How long a gang with no pods keeps its age. A move takes a second or two, and a Job's retry up to a minute.

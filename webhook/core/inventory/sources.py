@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from webhook.core import names
-from webhook.core.inventory import nodes, pods, supply
+from webhook.core.inventory import jobs, nodes, pods, supply
 from webhook.core.inventory.snapshot import RuntimeClass
 from webhook.core.policy import spec as policy
 from webhook.core.providers import tpu
@@ -45,7 +45,7 @@ _KUEUE = ("kueue.x-k8s.io", ("v1beta2", "v1beta1"))
 NODES = Source("Node", "", ("v1",), "nodes", nodes.NodeFields)
 _UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 PODS = Source("Pod", "", ("v1",), "pods", pods.PodFields, query=_UNFINISHED)
-JOBS = Source("Job", "batch", ("v1",), "jobs", pods.JobFields, query={"labelSelector": names.ROUTED_LABEL})
+JOBS = Source("Job", "batch", ("v1",), "jobs", jobs.JobFields, query={"labelSelector": names.ROUTED_LABEL})
 CLAIMS = Source(
     "PersistentVolumeClaim",
     "",

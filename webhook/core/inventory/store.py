@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from webhook.core.inventory import nodes, pods
+from webhook.core.inventory import jobs, nodes, pods
 from webhook.core.inventory.ledger import Booking
 from webhook.core.inventory.nodes import Node
 from webhook.core.inventory.room import tally
@@ -78,7 +78,7 @@ class Store:
         if source is PODS:
             return self._set_pod(key, fields, now)
         if source is JOBS:
-            return self.inventory.roster.set_job(key, pods.read_job(fields, now) if fields else None)
+            return self.inventory.roster.set_job(key, jobs.read_job(fields, now) if fields else None)
         if source is NODES:
             return self._set_node(key, nodes.read_node(fields) if fields else None, now)
         if source is DEVICE_SLICES:

@@ -4,8 +4,9 @@ import math
 
 from msgspec import Struct
 
+from webhook.core.inventory.jobs import Job
 from webhook.core.inventory.ledger import Change, Place
-from webhook.core.inventory.pods import Job, Member, Seat
+from webhook.core.inventory.pods import Member, Seat
 from webhook.core.placement.line import Served
 from webhook.core.tree import Json
 from webhook.core.workloads.membership import Subject

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from webhook.core.inventory.bookings import Held
+from webhook.core.inventory.jobs import Job
 from webhook.core.inventory.ledger import Change, Note, Place, Spot
-from webhook.core.inventory.pods import Job, Member, Seat
+from webhook.core.inventory.pods import Member, Seat
 from webhook.core.inventory.roster import Gang
 from webhook.core.inventory.snapshot import Snapshot
 from webhook.core.placement import asking, life, reclaiming

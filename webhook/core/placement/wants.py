@@ -8,8 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook.core import names
+from webhook.core.inventory.jobs import Job
 from webhook.core.inventory.ledger import Place
-from webhook.core.inventory.pods import Job, Member
+from webhook.core.inventory.pods import Member
 from webhook.core.inventory.room import Room
 from webhook.core.inventory.roster import Gang
 from webhook.core.placement.alternatives import in_turn

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
-from functools import lru_cache
 
 from msgspec import Struct
 
@@ -22,6 +21,7 @@ from webhook.core.providers.table import (
     Provider,
     provider_of,
 )
+from webhook.core.sharing import shared
 
 _TELLING_KEYS = frozenset((*POOL_LABELS, *(key for keys in DOMAIN_LABELS.values() for key in keys)))
 
@@ -64,7 +64,7 @@ class Cloud(Struct, frozen=True, eq=False):
 def sort_of(name: str, labels: Mapping[str, str], resource: str, chips: int) -> Sort:
     provider = provider_of(name, labels)
     parts = [key for key in labels if tpu.is_sub_slice_label(key)] if resource == tpu.RESOURCE else []
-    return _shared(
+    return shared(
         Sort(
             provider.name if provider else "",
             resource,
@@ -123,11 +123,6 @@ def _domain(provider: Provider, name: str, on_nodes: set[str]) -> str | None:
     is_universal = not any(name in row.domains for row in PROVIDERS)
     usual = next(iter(DOMAIN_LABELS[name] if is_universal else likely), None)
     return next((key for key in (*likely, *DOMAIN_LABELS[name]) if key in on_nodes), usual)
-
-
-@lru_cache(maxsize=1024)
-def _shared(sort: Sort) -> Sort:
-    return sort
 
 
 DEFAULT_CLOUD = cloud_of()
