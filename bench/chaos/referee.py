@@ -13,6 +13,7 @@ from webhook.core.providers.gke import labels as gke
 PARTIAL_SECONDS = 20.0
 SPLIT_SECONDS = 3.0
 ROOM_SECONDS = 5.0
+_HELD_SECONDS = 45.0  # A host is kept for the replacement of a pod whose siblings run on.
 _ORDER_SECONDS = 3.0  # A better choice must have been free for this long, or it may have freed after the decision.
 
 
@@ -44,13 +45,14 @@ class Referee:
         self.recovering_until = 0.0
         self._nodes: dict[str, Object] = {}
         self._free: set[str] = set()
+        self._largest: dict[str, tuple[set[str], float]] = {}  # By workload: its hosts when it last had most, and when.
         self._now = 0.0
 
     def look(self, now: float, nodes: dict[str, Object], usable: set[str], pods: dict[str, list[Object]]) -> None:
         """`pods` are by workload, and include those that are stopping or whose workload has ended."""
         elapsed, self._now, self._nodes = now - self._now, now, nodes
         every = (pod for each in pods.values() for pod in each if pod["status"]["phase"] in ("Pending", "Running"))
-        self._free = usable - {pod["spec"].get("nodeName") for pod in every}
+        self._free = usable - {pod["spec"].get("nodeName") for pod in every} - self._held_for_replacements(pods)
         waiting = []
         for name, run in self.runs.items():
             live = list(filter(is_live, pods.get(name, ())))
@@ -66,6 +68,16 @@ class Referee:
 
     def report(self, promise: str, run: Run, what: str) -> None:
         self.broken.setdefault((promise, run.spec.name), f"at {self._now:.0f} s, {run.spec} {what}")
+
+    def _held_for_replacements(self, pods: dict[str, list[Object]]) -> set[str]:
+        """Also of a workload that has ended. Nobody can tell that from its pods until they are all deleted."""
+        before, self._largest = self._largest, {}
+        for name, each in pods.items():
+            if hosts := {pod["spec"].get("nodeName") for pod in filter(is_live, each)} - {None}:
+                had, when = before.get(name, (hosts, self._now))
+                has_lost = len(hosts) < len(had) and self._now - when < _HELD_SECONDS
+                self._largest[name] = (had, when) if has_lost else (hosts, self._now)
+        return {host for hosts, _ in self._largest.values() for host in hosts}
 
     def _check_whole(self, run: Run, live: list[Object], bound: list[Object], elapsed: float) -> None:
         spec, where = run.spec, sorted(pod["spec"]["nodeName"] for pod in bound)
