@@ -168,6 +168,28 @@ def test_with_a_stale_snapshot_pods_wait_at_the_gate_and_say_why(cluster, replic
         wait_for(lambda: following.preview(request).changes, "the snapshot to recover")
 
 
+def test_the_caution_after_an_outage_ends_once_the_job_controller_has_seen_a_new_pod(cluster, replica):
+    api = InterruptibleApi(cluster.kubeconfig)
+    following = replica(api)
+
+    def is_cautious():
+        return following.view("default")[1].unseen_from is not None
+
+    api.down = True
+    wait_for(is_cautious, "the outage to be noticed")
+    api.down = False
+    wait_for(lambda: not following.age(), "the watches to come back")
+    time.sleep(2.5)
+    namespace = cluster.namespace()
+    written = job("j", pod_spec("2x4"), 2, ask(topology="4x4"), namespace=namespace)
+    cluster.create(patched(written, following.preview(read_workload(JOB, written, namespace=namespace))))
+    wait_for(lambda: cluster.get("Job", "j", namespace)["status"].get("active"), "its pods")
+    time.sleep(0.5)
+    assert is_cautious()
+    cluster.add_nodes(tpu_pool("a", "2x4"))
+    wait_for(lambda: not is_cautious(), "its pods to be counted as ready", 20)
+
+
 def test_room_whose_booking_cannot_be_written_is_not_used(cluster, replica):
     cluster.add_nodes(tpu_pool("b", "4x4"))
     api = Api(str(cluster.kubeconfig))

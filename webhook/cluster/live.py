@@ -202,7 +202,8 @@ class LiveCluster:
 
     def _follow_outage(self) -> None:
         refused_at = self._watches[PODS.kind].refused_at
-        recovering = refused_at and time.time() - refused_at < _RECOVERY_SECONDS
+        is_recent = refused_at and time.time() - refused_at < _RECOVERY_SECONDS
+        recovering = refused_at and is_recent and self.store.controllers_saw < refused_at + _CLOCK_SLACK_SECONDS
         outage = (self._outage or refused_at - _CLOCK_SLACK_SECONDS) if refused_at and recovering else None
         if outage != self._outage:
             self._outage = outage

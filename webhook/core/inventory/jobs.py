@@ -25,7 +25,11 @@ JobFields = typed(
             "suspend": bool,
             "template": {"metadata": POD_METADATA},
         },
-        "status": {"succeeded": int, "failedIndexes": str, "conditions[]": {"type": str, "status": Any}},
+        "status": {
+            **dict.fromkeys(("succeeded", "ready"), int),
+            "failedIndexes": str,
+            "conditions[]": {"type": str, "status": Any},
+        },
     },
 )
 _ENDINGS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")

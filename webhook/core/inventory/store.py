@@ -47,6 +47,7 @@ class Store:
         """`provider` is assumed where no node tells."""
         self.inventory = inventory = Inventory()
         self.devices = devices = Devices()
+        self.controllers_saw = 0.0  # The controllers' watch on pods is known to have worked at some time since this.
         self._supply = Supply(devices.host_sizes)
         self._claimants: dict[str, dict[str, Json]] = {}  # The pods that read each claim or template.
         self._claims_read: dict[str, set[str]] = {}  # The same, by pod.
@@ -78,7 +79,7 @@ class Store:
         if source is PODS:
             return self._set_pod(key, fields, now)
         if source is JOBS:
-            return self.inventory.roster.set_job(key, jobs.read_job(fields, now) if fields else None)
+            return self._set_job(key, fields, now)
         if source is NODES:
             return self._set_node(key, nodes.read_node(fields) if fields else None, now)
         if source is DEVICE_SLICES:
@@ -166,6 +167,13 @@ class Store:
         for flavor in get(fields, ("status", "flavorsReservation")) or ():
             used = self.inventory.quota_used.setdefault(queue, {})
             used |= {(flavor.get("name"), resource): total for resource, total in quota_in(flavor, "total").items()}
+
+    def _set_job(self, key: str, fields: Json | None, now: float) -> bool:
+        job = jobs.read_job(fields, now) if fields else None
+        # Unlike `active`, which includes those that it has only just created, this counts pods that it has seen.
+        if job and get(fields, ("status", "ready")):
+            self.controllers_saw = max(self.controllers_saw, job.created)
+        return self.inventory.roster.set_job(key, job)
 
     def _set_node(self, name: str, bare: Node | None, now: float) -> bool:
         room, known = self.inventory.room, len(self._sorts)

@@ -35,7 +35,7 @@ def arrive(member: Member, snapshot: Snapshot, now: float, every_choice: bool = 
     known, held = inventory.roster.gangs.get(member.who.gang), inventory.bookings.held.get(member.who.gang)
     gang = _with_member(inventory, known, member, now)
     if held:
-        reads = _reads(member, gang, held)
+        reads = _reads(member, gang, held, snapshot)
         # The booking may have ended, but its choice is still the likeliest.
         return replace(reads, pin=replace(reads.pin, seat=Seat(), gated=True)) if snapshot.unsure else reads
     note = life.note_of(gang, inventory, now)
@@ -50,23 +50,24 @@ def arrive(member: Member, snapshot: Snapshot, now: float, every_choice: bool = 
         return _single(member, gang, snapshot, now, waiting, every_choice)
     if life.must_gather(gang) and not (every_choice or _must_choose_now(member, snapshot)):
         return waiting
-    return _books(member, Line(snapshot, now, gang, every_choice).answer(), now, waiting)
+    return _books(member, Line(snapshot, now, gang, every_choice).answer(), snapshot, now, waiting)
 
 
-def _books(member: Member, served: Served, now: float, waiting: Arrival) -> Arrival:
+def _books(member: Member, served: Served, snapshot: Snapshot, now: float, waiting: Arrival) -> Arrival:
     outcome = served.outcome
     if isinstance(outcome, Waiting):
         line = words.waiting_line(member.wish, outcome)
         return replace(waiting, pin=replace(waiting.pin, words=line), outcome=outcome)
     changes = changes_for(served, outcome, now)
     assert changes[-1].booking
-    return replace(_reads(member, served.gang, Held(changes[-1].booking)), changes=tuple(changes), outcome=outcome)
+    reads = _reads(member, served.gang, Held(changes[-1].booking), snapshot)
+    return replace(reads, changes=tuple(changes), outcome=outcome)
 
 
-def _reads(member: Member, gang: Gang, held: Held) -> Arrival:
+def _reads(member: Member, gang: Gang, held: Held, snapshot: Snapshot) -> Arrival:
     booking = held.booking
     spot = next(iter(booking.spots), None) if member.slice == UNSEATED else held.spots.get(member.slice)
-    gathers = life.must_gather(gang) and not member.is_lone
+    gathers = (life.must_gather(gang) or (booking.whole and life.is_sent_whole(gang, snapshot))) and not member.is_lone
     is_vacant = held.came or not booking.reclaims
     if spot and is_vacant and not gathers and not member.held and _has_its_size(member, gang, spot):
         return Arrival(pin_for(member, booking, spot), booking.gang)
@@ -101,7 +102,7 @@ def _single(member: Member, gang: Gang, snapshot: Snapshot, now: float, waiting:
         return waiting
     served = Line(snapshot, now, gang, explain).answer()
     if isinstance(served.outcome, Waiting):
-        return _books(member, served, now, waiting)
+        return _books(member, served, snapshot, now, waiting)
     *_, change = changes_for(served, served.outcome, now, _unused_id(inventory, member.who.owner))
     assert change.booking
     # Controllers create pods in batches that at most double. More than that are refusals being tried again.

@@ -124,6 +124,16 @@ def must_gather(gang: Gang) -> bool:
     return gang.first.wish.by == NAMED_GROUP or not gang.first.who.owner
 
 
+def is_sent_whole(gang: Gang, snapshot: Snapshot) -> bool:
+    """Whether none of its pods may go to a new place until all of them can.
+
+    Under Warden, one that was created at the same moment may name another choice, and have to stay so.
+    """
+    if not snapshot.warden or is_movable(gang, snapshot):
+        return False
+    return not (comes_in_steps(gang) or gang.first.who.leads)
+
+
 def is_movable(gang: Gang, snapshot: Snapshot) -> bool:
     """Whether its waiting pods could be made again for another choice."""
     unseen = snapshot.unseen_from and any(is_unseen(member, snapshot) for member in gang.unbound.values())

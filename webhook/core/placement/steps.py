@@ -73,6 +73,9 @@ class Steps:
                 sends.append(Send(member, pin))
             else:
                 astray.append(member)
+        if booking.whole and life.is_sent_whole(gang, self._snapshot):
+            came = sum(each.chips > 0 for each in gang.members.values())
+            sends = [] if astray or came < life.size_of(gang) else sends
         self._send_or_remake(gang, sends, astray, has_room=True)
 
     def close(self, held: Held) -> None:
