@@ -118,8 +118,9 @@ def test_the_replicas_of_a_named_group_start_together_slice_by_slice():
     assert world.where("d", SUB_SLICE) == ["a-2x4-0", "a-2x4-0", "b-2x4-1", "b-2x4-1"]
 
 
-def test_a_named_group_may_have_unlike_pods_and_one_with_no_chips():
-    world = World(gpu_pool("g", 1) + cpu_pool("cpu", 1))
+@pytest.mark.parametrize("warden", [False, True])
+def test_a_named_group_may_have_unlike_pods_and_one_with_no_chips(warden):
+    world = World(gpu_pool("g", 1) + cpu_pool("cpu", 1), warden=warden)
     group = ask(group="g", group_size="3")
     for name, chips in (("launcher", 0), ("large", 3), ("small", 1)):
         assert all(world.where(each) == ["-"] for each in ("launcher", "large")[: len(world.pods)])

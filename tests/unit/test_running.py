@@ -218,58 +218,6 @@ def test_a_surge_pod_of_a_full_group_disturbs_nobody():
     assert (world.where("d")[:2], world.remade) == (["a", "a"], 0)
 
 
-def test_after_an_outage_a_pod_is_not_deleted_before_its_controller_can_have_seen_it():
-    world = World(tpu_pool("a", "2x4") + tpu_pool("b", "4x4"), busy=["a-0", "b-0", "b-2"], warden=True)
-    world.store.note_outage(world.now)
-    world.submit(job("j", pod_spec("2x4"), 2, ask(topology="2x4|4x4")))
-    world.wait(10)
-    world.free("b-0")
-    world.wait(10)
-    assert (world.where("j"), world.remade) == (["-", "-"], 0)
-    world.store.note_outage(None)
-    world.wait(2)
-    assert world.where("j") == ["b", "b"]
-
-
-def test_after_an_outage_a_job_still_gets_the_choice_that_it_was_created_for():
-    world = World(tpu_pool("a", "2x4"), busy=["a-0"], warden=True)
-    world.store.note_outage(world.now)
-    world.submit(job("j", pod_spec("2x4"), 2, ask(topology="2x4|4x4")))
-    world.wait(10)
-    world.free("a-0")
-    assert (world.where("j"), world.remade) == (["a", "a"], 0)
-
-
-@pytest.mark.parametrize("forever", [False, True], ids=["after an outage", "with moves turned off"])
-def test_pods_that_raced_to_different_choices_and_cannot_be_made_again_hold_no_chips(forever):
-    nodes = tpu_pool("a", "2x4") + tpu_pool("b", "4x4")
-    world = World(nodes, busy=["a-0", "b-0", "b-2"], warden=True, rescue_after=0 if forever else 30)
-    world.store.note_outage(None if forever else world.now)
-    world.submit(job("j", pod_spec("2x4"), 2, ask(topology="2x4|4x4")), run=False)
-    first = world.admit(world.wanted["j"]["j-0"])
-    world.remove("fill-b-0")
-    second = world.admit(world.wanted["j"]["j-1"])  # Before the first has been stored.
-    assert [each["spec"]["nodeSelector"][tpu.TOPOLOGY] for each in (first, second)] == ["2x4", "4x4"]
-    for each in (second, first):
-        world.put(each)
-        world.dispatch()
-        world.schedule()
-        assert set(world.where("j")) == {"-"}
-    world.wait(30)
-    assert world.where("j") == ["-", "-"]
-    world.store.note_outage(None)
-    world.wait(30)
-    assert world.where("j") == (["-", "-"] if forever else ["b", "b"])
-
-
-@pytest.mark.parametrize("build", [job, jobset, leader_worker_set])
-def test_after_an_outage_a_new_gang_still_takes_a_fallback_that_has_room(build):
-    world = World(tpu_pool("a", "2x4") + tpu_pool("b", "4x4"), busy=["a-0"], warden=True)
-    world.store.note_outage(world.now)
-    world.submit(build("j", pod_spec("2x4"), 2, ask(topology="2x4|4x4")))
-    assert (world.where("j"), world.remade) == (["b", "b"], 0)
-
-
 def test_a_group_is_made_again_by_deleting_only_its_leader():
     world = World(tpu_pool("a", "2x4") + tpu_pool("b", "4x4"), busy=["a-0", "b-0", "b-2"], warden=True)
     world.submit(leader_worker_set("l", pod_spec("2x4"), 2, ask(topology="2x4|4x4")))

@@ -169,11 +169,10 @@ class Store:
             used |= {(flavor.get("name"), resource): total for resource, total in quota_in(flavor, "total").items()}
 
     def _set_job(self, key: str, fields: Json | None, now: float) -> bool:
-        job = jobs.read_job(fields, now) if fields else None
         # Unlike `active`, which includes those that it has only just created, this counts pods that it has seen.
-        if job and get(fields, ("status", "ready")):
-            self.controllers_saw = max(self.controllers_saw, job.created)
-        return self.inventory.roster.set_job(key, job)
+        if fields and get(fields, ("status", "ready")):
+            self.controllers_saw = max(self.controllers_saw, pods.created_at(fields.get("metadata") or EMPTY, now))
+        return self.inventory.roster.set_job(key, jobs.read_job(fields, now) if fields else None)
 
     def _set_node(self, name: str, bare: Node | None, now: float) -> bool:
         room, known = self.inventory.room, len(self._sorts)

@@ -67,7 +67,7 @@ def _books(member: Member, served: Served, snapshot: Snapshot, now: float, waiti
 def _reads(member: Member, gang: Gang, held: Held, snapshot: Snapshot) -> Arrival:
     booking = held.booking
     spot = next(iter(booking.spots), None) if member.slice == UNSEATED else held.spots.get(member.slice)
-    gathers = (life.must_gather(gang) or (booking.whole and life.is_sent_whole(gang, snapshot))) and not member.is_lone
+    gathers = (life.must_gather(gang) or life.is_sent_whole(gang, held, snapshot)) and not member.is_lone
     is_vacant = held.came or not booking.reclaims
     if spot and is_vacant and not gathers and not member.held and _has_its_size(member, gang, spot):
         return Arrival(pin_for(member, booking, spot), booking.gang)

@@ -156,7 +156,8 @@ class _Dispatch:
         if not life.is_movable(gang, self._snapshot):
             # Letting these through cannot be undone, so it is done only where new nodes may come, or must.
             is_due = self._now - gang.touched > asking.ASK_AFTER_SECONDS
-            return Signal.NO_ROOM if is_due and (self._snapshot.autoscaled or not could_fit) else None
+            may_come = self._snapshot.autoscaled and not life.may_be_deleted(gang, self._snapshot)  # Else it soon can.
+            return Signal.NO_ROOM if is_due and (may_come or not could_fit) else None
         if state is State.ASKING:
             return Signal.DECLINED if asking.is_declined(gang, turn, self._inventory, self._now) else Signal.NO_ROOM
         waited = self._now - gang.touched

@@ -9,6 +9,7 @@ A move is two rows: the pods that are bound are stopped, and their successors wa
 
 from enum import Enum, auto
 
+from webhook.core.inventory.bookings import Held
 from webhook.core.inventory.ledger import Note
 from webhook.core.inventory.pods import Member
 from webhook.core.inventory.roster import Gang
@@ -124,14 +125,21 @@ def must_gather(gang: Gang) -> bool:
     return gang.first.wish.by == NAMED_GROUP or not gang.first.who.owner
 
 
-def is_sent_whole(gang: Gang, snapshot: Snapshot) -> bool:
-    """Whether none of its pods may go to a new place until all of them can.
+def is_sent_whole(gang: Gang, held: Held, snapshot: Snapshot) -> bool:
+    """Whether none of its pods may go to the booked place until all of them can.
 
-    Under Warden, one that was created at the same moment may name another choice, and have to stay so.
+    Under Warden, one that was created at the same moment may name another choice, and have to stay so. A leader's
+    workers come after it, and name the same.
     """
-    if not snapshot.warden or is_movable(gang, snapshot):
-        return False
-    return not (comes_in_steps(gang) or gang.first.who.leads)
+    is_fresh = held.booking.whole and not (held.came or gang.leader or gang.first.who.leads)
+    return is_fresh and snapshot.warden and not is_movable(gang, snapshot)
+
+
+def awaits_first_pods(gang: Gang, held: Held) -> bool:
+    """Whether any is yet to come of the pods that are created before the first is bound."""
+    parts = ((gang.first.wish.part_of(spot.slice), spot.pods) for spot in held.booking.spots)
+    first = sum(1 if part.alone_in or part.shares_pool else pods for part, pods in parts if not part.late)
+    return not must_gather(gang) and sum(member.chips > 0 for member in gang.members.values()) < first
 
 
 def is_movable(gang: Gang, snapshot: Snapshot) -> bool:

@@ -66,16 +66,18 @@ class Steps:
             astray += [
                 each for each in misled(gang, booking.spots[0].place, booking.spots[0].own) if each not in astray
             ]
-        sends = []
+        sends, is_lacking = [], False
         for member, spot in _seating(gang, held):
             pin = pin_for(member, booking, self._spot_to_tell(gang, held) if member.wish.aside else spot)
             if can_take(member, pin.place):
                 sends.append(Send(member, pin))
             else:
                 astray.append(member)
-        if booking.whole and life.is_sent_whole(gang, self._snapshot):
-            came = sum(each.chips > 0 for each in gang.members.values())
-            sends = [] if astray or came < life.size_of(gang) else sends
+                # One that asks the autoscaler is kept off the place, unless it can never be made again.
+                is_kept_off = _selects_other(member, pin.place) or life.is_unseen(member, self._snapshot)
+                is_lacking |= member.chips > 0 and is_kept_off
+        if life.is_sent_whole(gang, held, self._snapshot) and (is_lacking or life.awaits_first_pods(gang, held)):
+            sends = []
         self._send_or_remake(gang, sends, astray, has_room=True)
 
     def close(self, held: Held) -> None:
@@ -126,7 +128,7 @@ class Steps:
 
     def ask(self, gang: Gang, turn: int, line: str) -> None:
         wish, sends, astray = gang.first.wish, [], []
-        movable = life.is_movable(gang, self._snapshot)
+        movable = life.may_be_deleted(gang, self._snapshot)
         for member in gang.unbound.values():
             needs = member.wish.needs[member.wish.me if member.chips else member.wish.parts[0].crew[0][0]]
             # A group's launcher would start at once, and wait for the rest.
@@ -143,7 +145,7 @@ class Steps:
                 key = str((gang.queued and gang.queued[0], member.wish.me, option))
                 if key not in self._steering:
                     self._steering[key] = asking.steering(needs, choices, option, wish.pods, self._inventory)
-                # Pods that cannot be made again must stay free to use whatever comes.
+                # Pods that can never be made again must stay free to use whatever comes.
                 steering = self._steering[key] if movable and self._snapshot.cloud.provider.selectable is None else []
                 sends.append(Send(member, Pin(seat, line, place, option.own, steering=steering)))
             else:
@@ -246,6 +248,10 @@ def can_take(member: Member, place: Place) -> bool:
     if member.wish.aside:
         return member.gated
     if member.gated:
-        return all(member.selector[key] in values for key, values in place.items() if key in member.selector)
+        return not _selects_other(member, place)
     already = all(values == (member.selector.get(key),) for key, values in place.items())
     return already and not member.seat.asked
+
+
+def _selects_other(member: Member, place: Place) -> bool:
+    return any(member.selector[key] not in values for key, values in place.items() if key in member.selector)
