@@ -6,11 +6,13 @@ from sandbox.nodes import cpu_pool, gpu_pool, tpu_pool
 from sandbox.workloads import ask, deployment, job, jobset, pod, pod_spec
 from tests.offline import (
     SPOT,
+    admit,
     affinity_of,
     annotations_of,
     cluster_of,
     decide,
     denial,
+    pod_from,
     requiring,
     selector_of,
 )
@@ -21,6 +23,7 @@ from webhook.core.providers import tpu
 from webhook.core.providers.gke import labels as gke
 from webhook.core.providers.gke.labels import NODE_POOL
 from webhook.core.providers.tpu import TOPOLOGY
+from webhook.core.selectors import PREFERRED, REQUIRED
 
 
 def test_a_lone_pod_of_a_multi_host_shape_is_warned_about():
@@ -34,6 +37,31 @@ def test_resize_picks_a_topology_that_holds_all_replicas():
     assert (selector_of(stored)[TOPOLOGY], sorted(world.where("j"))) == ("4x4", list("bbbbdddd"))
     assert decide(stored, world.store).patch == []
     assert tpu.OWN_SHAPE not in annotations_of(world.of("j")[0])
+
+
+def test_a_second_pass_over_a_resized_job_keeps_the_words_of_the_first():
+    assert decide(admit(job("j", pod_spec("2x2"), 1, LIST | ask(resize="true")))).patch == []
+
+
+def test_a_wish_does_not_keep_the_exclusive_placement_that_dynamic_slicing_removes():
+    written = job("j", pod_spec("2x4"), 2, LIST | ask(dynamic_slicing="true") | {names.EXCLUSIVE: NODE_POOL})
+    stored = admit(written, cluster_of(POOLS))
+    assert names.EXCLUSIVE not in stored["metadata"]["annotations"]
+    assert decide(stored, cluster_of(POOLS)).patch == []
+
+
+@pytest.mark.parametrize("warden", [False, True])
+@pytest.mark.parametrize(
+    "broken",
+    [{REQUIRED: {"nodeSelectorTerms": [""]}}, {PREFERRED: [{"preference": {"matchExpressions": ["zone"]}}]}],
+    ids=["required", "preferred"],
+)
+def test_a_malformed_affinity_is_denied_on_a_job_and_on_its_pod(broken, warden):
+    cluster, affinity = cluster_of(POOLS, warden=warden), {"nodeAffinity": broken}
+    made = pod_from(admit(job("j", pod_spec("2x4"), 2, LIST), cluster))
+    made["spec"]["affinity"] = affinity
+    for workload in (made, job("j", pod_spec("2x4", affinity=affinity), 2, LIST)):
+        assert "Expected `object`, got `str` - at `affinity.nodeAffinity" in denial(workload, cluster)
 
 
 def test_resize_sizes_a_bare_job():

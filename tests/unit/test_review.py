@@ -60,6 +60,13 @@ def test_a_body_that_is_no_review_is_refused(body):
         respond(body)
 
 
+def test_bad_bytes_in_a_field_that_is_read_late_are_refused_too():
+    body = review_of(pod("p", pod_spec("2x2"), ask(accelerator="v6e|v5e")))
+    assert respond(body)["allowed"]
+    with pytest.raises(BadReview):
+        respond(body.replace(b"python:3.12", b"python:\xff"))
+
+
 def test_the_log_line_is_one_json_object_without_env_values():
     workload = pod("", pod_spec("2x2"), ask(topology="4x4\n\x1b|"), generateName="a\nb-")
     workload["spec"]["containers"][0]["env"] = [{"name": "TOKEN", "value": "hunter2"}]

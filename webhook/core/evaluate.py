@@ -32,9 +32,10 @@ from webhook.core.seating import seat
 from webhook.core.tree import Json, diff, get, put, updated
 from webhook.core.workloads.kinds import POD, Role
 from webhook.core.workloads.request import Workload
-from webhook.core.workloads.templates import UnreadableError, check_limits
+from webhook.core.workloads.templates import UnreadableError, check_limits, required_terms
 
 NO_CLUSTER = Snapshot()
+_DECISION_STEP = "/" + names.DECISION.replace("/", "~1")
 
 
 def evaluate(workload: Workload, policy: Policy | None = None, snapshot: Snapshot = NO_CLUSTER) -> Decision:
@@ -78,6 +79,8 @@ def _note_claims(workload: Workload, decision: Decision) -> None:
 
 
 def _mutated(cause: Cause, workload: Workload, policy: Policy | None, facts: Facts, decision: Decision) -> Json:
+    if cause is Cause.CHILD or cause is Cause.REINVOKED:
+        required_terms(get(workload.object, ("spec", "affinity")))  # Such a pod is edited without being read first.
     match cause:
         case Cause.CREATED:
             return route(workload, policy, facts, decision)
@@ -119,13 +122,14 @@ def _updated(workload: Workload, policy: Policy | None, facts: Facts, decision: 
 
 
 def _with_decision_line(workload: Workload, document: Json, decision: Decision) -> Json:
-    # A second pass that changes nothing keeps the first one's words.
-    said_before = get(workload.object, (*ANNOTATIONS, names.DECISION)) and not diff(workload.object, document)
-    return (
-        document
-        if not decision.summary or said_before
-        else updated(document, ANNOTATIONS, {names.DECISION: decision.summary})
-    )
+    if not decision.summary:
+        return document
+    # A second pass that would change nothing but words, here or on a template, keeps the first one's.
+    if get(workload.object, (*ANNOTATIONS, names.DECISION)) and all(
+        each["op"] == "replace" and each["path"].endswith(_DECISION_STEP) for each in diff(workload.object, document)
+    ):
+        return workload.object
+    return updated(document, ANNOTATIONS, {names.DECISION: decision.summary})
 
 
 def _concerns_us(workload: Workload, policy: Policy | None) -> bool:

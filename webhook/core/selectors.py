@@ -34,9 +34,13 @@ class _Terms(TypedDict, total=False):
     nodeSelectorTerms: list[Term] | None
 
 
+class _Preference(TypedDict, total=False):
+    preference: Term | None
+
+
 class _NodeAffinity(TypedDict, total=False):
     requiredDuringSchedulingIgnoredDuringExecution: _Terms | None
-    preferredDuringSchedulingIgnoredDuringExecution: list[Json] | None
+    preferredDuringSchedulingIgnoredDuringExecution: list[_Preference] | None
 
 
 class _PodAffinity(TypedDict, total=False):

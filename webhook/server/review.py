@@ -15,6 +15,7 @@ from webhook.core.workloads.schema import WorkloadFields
 _MAX_WARNING = 256
 _MAX_WARNINGS = 12
 _MAX_FAULTS = 32
+_UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 Object = TypeVar("Object")
 _encode = msgspec.json.Encoder().encode
@@ -73,10 +74,8 @@ def decode(body: bytes) -> tuple[Request[Json], bool]:
             return _decode_fields(body).request, True
         except msgspec.ValidationError:
             return _decode_whole(body).request, False
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise BadReview(f"the body is not an admission.k8s.io/v1 AdmissionReview: {str(error)[:200]!r}") from error
-    except RecursionError as error:
-        raise BadReview("the body is nested too deeply to be an AdmissionReview") from error
+    except _UNDECODABLE as error:
+        raise _bad(error) from error
 
 
 def whole_object(body: bytes) -> Callable[[], Json]:
@@ -84,10 +83,19 @@ def whole_object(body: bytes) -> Callable[[], Json]:
     found: list[Json] = []
 
     def whole() -> Json:
-        found[:] = found or [_decode_whole(body).request.object]
+        try:
+            found[:] = found or [_decode_whole(body).request.object]
+        except _UNDECODABLE as error:  # In a field that `decode` skipped.
+            raise _bad(error) from error
         return found[0]
 
     return whole
+
+
+def _bad(error: Exception) -> BadReview:
+    if isinstance(error, RecursionError):
+        return BadReview("the body is nested too deeply to be an AdmissionReview")
+    return BadReview(f"the body is not an admission.k8s.io/v1 AdmissionReview: {str(error)[:200]!r}")
 
 
 def encode_response(decision: Decision, policy: Policy | None) -> bytes:

@@ -54,7 +54,8 @@ def _selected_as_before(now: Json, stored: Json, edit: Edit, booked: Choices | N
 
 def _is_as_written(affinity: Json | None, stored: Json | None, edit: Edit, is_booked: bool) -> bool:
     """An undo would lose the order of its expressions. So the new one is routed, and the results are compared."""
-    required_terms(affinity)  # Refuses one of the wrong form.
+    for each in (affinity, stored):
+        required_terms(each)  # Refuses one of the wrong form.
     redone = with_additions(edit.affinity, affinity, edit.gang, edit.tier)
     for path in _LISTS:
         now, routed, before = (get(each, path) or [] for each in (affinity, redone, stored))
