@@ -68,6 +68,7 @@ class Play:
         threading.Thread(target=self._watch, daemon=True).start()
         routed, submitted = self.referees[ROUTED], 0
         faults = self._fault_order()
+        self._free_a_fallback()
         while (submitted < count or routed.runs or self._later) and not (stop_at_first and routed.broken):
             if submitted < count and len(routed.runs) < _AT_ONCE:
                 submitted += 1
@@ -75,12 +76,42 @@ class Play:
                 if submitted % _FAULT_EVERY == 0:
                     self.faults[name := next(faults)] += 1
                     getattr(self, f"_{name.replace(' ', '_')}")()
-            while self._later and self._later[0][0] <= self._now():
-                self._persist(heapq.heappop(self._later)[2])
-            self._keep_ray_workers()
-            self._look()
-            time.sleep(_TICK_SECONDS)
+            self._tick()
         self._watching = False
+
+    def _free_a_fallback(self) -> None:
+        """Both choices of a Job are full, and then its second frees. Each step waits for the last, so 0.1.0 fails
+        here on any machine. Whether it fails in the stream depends on timing.
+        """
+        routed = self.referees[ROUTED]
+        for spec in (*stream.ON_FIRST_CHOICE, stream.ON_FALLBACK):
+            self._submit(spec, self._namespaces)
+            self._tick_until(lambda: all(run.started is not None for run in routed.runs.values()))
+        self._submit(waiter := stream.WAITER, self._namespaces)
+        self._tick_until(
+            lambda: sum(pod["metadata"]["labels"][NAME] == waiter.name for pod in self._pods_of(ROUTED)) >= waiter.pods
+        )
+        self._end_twins(stream.ON_FALLBACK)
+        self._tick_until(lambda: waiter.name not in routed.runs)
+        for spec in stream.ON_FIRST_CHOICE:
+            self._end_twins(spec)
+
+    def _tick_until(self, is_done: Callable[[], bool]) -> None:
+        """A workload that is overdue breaks a promise, so this ends."""
+        while not is_done() and not self.referees[ROUTED].broken:
+            self._tick()
+
+    def _tick(self) -> None:
+        while self._later and self._later[0][0] <= self._now():
+            self._persist(heapq.heappop(self._later)[2])
+        self._keep_ray_workers()
+        self._look()
+        time.sleep(_TICK_SECONDS)
+
+    def _end_twins(self, spec: Spec) -> None:
+        for side, referee in self.referees.items():
+            if run := referee.runs.get(spec.name):
+                self._end(side, run)
 
     def _fault_order(self) -> "itertools.chain[str]":
         common = ["not ready", "drain", "delete node", "recreate pool", "evict", "suspend", "roll out"]

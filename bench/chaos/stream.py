@@ -1,5 +1,6 @@
 """The pools, and the seeded workloads that are played on them."""
 
+import math
 import random
 from dataclasses import dataclass
 
@@ -46,6 +47,12 @@ class Spec:
     @property
     def pods(self) -> int:
         return HOSTS[self.shape] * self.slices
+
+
+# The opening scene. All but the waiter run until they are ended.
+ON_FIRST_CHOICE = [Spec(f"first{index}", "Job", "4x4", 1, ("4x4",), False, math.inf) for index in range(_SLICES["4x4"])]
+ON_FALLBACK = Spec("fallback", "Job", "4x8", 1, ("4x8",), False, math.inf)
+WAITER = Spec("waiter", "Job", "4x4", 1, ("4x4", "4x8"), False, 1.0)
 
 
 def pools(side: str) -> dict[str, list[Object]]:

@@ -1,5 +1,6 @@
 """A short twin run, and proof that its referee can fail."""
 
+import re
 import subprocess
 import sys
 
@@ -16,4 +17,6 @@ def test_no_promise_is_broken_in_a_short_run():
 def test_the_last_release_is_caught():
     done = chaos("--workloads=66", "--warden", "--released")
     assert done.returncode == 1, done.stdout + done.stderr
-    assert int(done.stdout.split("Broken promises: ")[1]) > 0
+    *_, broken, count = done.stdout.splitlines()
+    assert count == "Broken promises: 1", done.stdout
+    assert re.fullmatch(r"keeps routing: .*name='waiter'.* waits beside room in \['4x4', '4x8'\]", broken)

@@ -1,4 +1,4 @@
-"""What the twin run's referee takes for room."""
+"""Each check of the twin run's referee can fail, and lets the right outcome pass."""
 
 import pytest
 
@@ -6,12 +6,39 @@ from bench.chaos.referee import Referee, Run
 from bench.chaos.stream import Spec
 from sandbox.nodes import tpu_pool
 
-NODES = {node["metadata"]["name"]: node for node in tpu_pool("a", "2x2", hosts=2)}
+
+def by_name(*pools):
+    return {node["metadata"]["name"]: node for pool in pools for node in pool}
+
+
+NODES = by_name(tpu_pool("a", "2x2", hosts=2))
+SLICES = by_name(tpu_pool("a", "2x4"), tpu_pool("b", "2x4"), tpu_pool("large", "4x4"))
+WHOLE = ["a-0", "a-1"]
 
 
 def pod_on(node):
     metadata = {"uid": node or "waiting", "labels": {}}
     return {"metadata": metadata, "spec": {"nodeName": node} if node else {}, "status": {"phase": "Pending"}}
+
+
+@pytest.mark.parametrize(
+    ("seconds", "promises"),
+    [
+        pytest.param([[None, None]] * 5 + [WHOLE] * 30, [], id="waits a little, then runs whole"),
+        pytest.param([["a-0", "b-0"]] * 5, ["whole"], id="split"),
+        pytest.param([["a-0", None]] * 22, ["whole"], id="holds half for long"),
+        pytest.param([["a-0", None]] * 19 + [WHOLE], [], id="holds half for a while"),
+        pytest.param([WHOLE, ["a-0"]], ["no harm"], id="loses a pod"),
+        pytest.param([[None, None]] * 5 + [["large-0", "large-1"]], ["in order"], id="passes over its first choice"),
+        pytest.param([[None, None]] * 7, ["keeps routing"], id="waits beside room"),
+    ],
+)
+def test_a_gang_is_judged_by_where_its_pods_are_each_second(seconds, promises):
+    referee = Referee()
+    referee.runs["gang"] = Run(Spec("gang", "Job", "2x4", 1, ("2x4", "4x4"), False, 60.0), 0.0)
+    for second, hosts in enumerate(seconds, 1):
+        referee.look(second, SLICES, set(SLICES), {"gang": [pod_on(host) for host in hosts]})
+    assert [promise for promise, _ in referee.broken] == promises
 
 
 @pytest.mark.parametrize(("left", "caught_at"), [([], 7), (["a-0"], 51)], ids=["all its pods went", "one runs on"])
