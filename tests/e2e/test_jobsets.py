@@ -1,5 +1,6 @@
 """Under the real JobSet controller."""
 
+import copy
 import json
 
 import pytest
@@ -38,7 +39,9 @@ def test_an_annotation_on_the_jobset_alone_reaches_its_pods(cluster, namespace, 
 
 
 @pytest.mark.parametrize("flags", [[], ["--server-side"]], ids=["client-side", "server-side"])
-@pytest.mark.parametrize("form", ["selector", "affinity", "no parallelism", "resize", "on the template", "dynamic"])
+@pytest.mark.parametrize(
+    "form", ["selector", "affinity", "no parallelism", "resize", "on the template", "dynamic", "part dynamic"]
+)
 def test_a_second_apply_of_the_same_file_changes_nothing(cluster, namespace, flags, form):
     cluster.add_nodes(tpu_pool("b", "4x4"))
     settle(cluster)
@@ -49,7 +52,13 @@ def test_a_second_apply_of_the_same_file_changes_nothing(cluster, namespace, fla
         "resize": jobset("j", pod_spec("2x4"), 2, LIST | ask(resize="true")),
         "on the template": jobset("j", pod_spec("2x4"), 2),
         "dynamic": jobset("j", pod_spec("2x4"), 2, ask(dynamic_slicing="true") | {names.EXCLUSIVE: gke.NODE_POOL}),
+        "part dynamic": jobset("j", pod_spec("2x4"), 2, {names.EXCLUSIVE: gke.NODE_POOL}),
     }.get(form, jobset("j", pod_spec("2x4"), 2, LIST))
+    if form == "part dynamic":
+        # Its second template makes no Job, and has only to be stored as it was.
+        (first,) = workload["spec"]["replicatedJobs"]
+        workload["spec"]["replicatedJobs"].append(copy.deepcopy(first) | {"name": "idle", "replicas": 0})
+        first["template"]["metadata"] = {"annotations": ask(dynamic_slicing="true")}
     if form == "on the template":
         template_of(workload)["metadata"] = {"annotations": LIST}
 

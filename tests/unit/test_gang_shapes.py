@@ -3,7 +3,7 @@
 import pytest
 
 from sandbox.nodes import cpu_pool, gpu_pool, tpu_pool
-from sandbox.workloads import ask, deployment, job, jobset, pod, pod_spec
+from sandbox.workloads import ask, deployment, job, jobset, leader_worker_set, pod, pod_spec
 from tests.offline import (
     SPOT,
     admit,
@@ -15,6 +15,7 @@ from tests.offline import (
     pod_from,
     requiring,
     selector_of,
+    without_blanks,
 )
 from tests.placing import LIST, POOLS, SUB_SLICE, gang, gpu_gang, in_turn, placed
 from tests.world import World
@@ -48,6 +49,40 @@ def test_a_wish_does_not_keep_the_exclusive_placement_that_dynamic_slicing_remov
     stored = admit(written, cluster_of(POOLS))
     assert names.EXCLUSIVE not in stored["metadata"]["annotations"]
     assert decide(stored, cluster_of(POOLS)).patch == []
+
+
+@pytest.mark.parametrize("has_state", [False, True])
+@pytest.mark.parametrize("strategy", [{}, {names.EXCLUSIVE_BY_SELECTOR: "true"}], ids=["by affinity", "by selector"])
+def test_a_template_beside_a_dynamic_one_keeps_the_jobsets_exclusive_placement(has_state, strategy):
+    cluster, exclusive = cluster_of(POOLS) if has_state else None, {names.EXCLUSIVE: NODE_POOL} | strategy
+    written = jobset("j", pod_spec("4x4x4", accelerator="tpu7x"), 16, exclusive)
+    written["spec"]["replicatedJobs"][0]["template"]["metadata"] = {"annotations": ask(dynamic_slicing="true")}
+    for name, spec in (("head", pod_spec(accelerator=None, chips=0)), ("eval", pod_spec("2x4"))):
+        written["spec"]["replicatedJobs"].append(jobset("j", spec, 2)["spec"]["replicatedJobs"][0] | {"name": name})
+    stored = admit(written, cluster)
+    dynamic, head, ordinary = (each["template"].get("metadata", {}) for each in stored["spec"]["replicatedJobs"])
+    assert not any(names.EXCLUSIVE in each.get("annotations", {}) for each in (stored["metadata"], dynamic, head))
+    assert exclusive.items() <= ordinary["annotations"].items()
+    assert decide(stored, cluster).patch == []
+    assert without_blanks(admit(written, cluster, old=stored)) == without_blanks(stored)
+
+
+@pytest.mark.parametrize(
+    ("asks", "kept"),
+    [
+        (ask(dynamic_slicing="true"), None),
+        (LIST | ask(dynamic_slicing="true"), None),
+        (LIST, NODE_POOL),
+        ({}, NODE_POOL),
+    ],
+    ids=["the same file", "another list", "no longer dynamic", "no longer annotated"],
+)
+def test_an_edit_that_ends_dynamic_slicing_keeps_its_exclusive_placement(asks, kept):
+    def written(annotations):
+        return leader_worker_set("l", pod_spec("2x4"), 2, annotations | {names.LWS_EXCLUSIVE: NODE_POOL})
+
+    edited = admit(written(asks), old=admit(written(ask(dynamic_slicing="true"))))
+    assert edited["metadata"]["annotations"].get(names.LWS_EXCLUSIVE) == kept
 
 
 @pytest.mark.parametrize("warden", [False, True])

@@ -64,6 +64,7 @@ KUEUE_SLICE_LEVELS = "kueue.x-k8s.io/podset-slice-required-topology-constraints"
 KUEUE_GROUP = "kueue.x-k8s.io/podset-group-name"
 
 EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
+EXCLUSIVE_BY_SELECTOR = "alpha.jobset.sigs.k8s.io/node-selector"  # It counts only on the same level.
 LWS_EXCLUSIVE = "leaderworkerset.sigs.k8s.io/exclusive-topology"
 LWS_SUBGROUP_EXCLUSIVE = "leaderworkerset.sigs.k8s.io/subgroup-exclusive-topology"
 EXCLUSIVE_KEYS = (EXCLUSIVE, LWS_SUBGROUP_EXCLUSIVE, LWS_EXCLUSIVE)

@@ -78,13 +78,8 @@ def route(workload: Workload, policy: Policy | None, facts: Facts, decision: Dec
         # This spares its pods the call, unless they carry a wish.
         document = updated(document, (*POD_OF_JOB, *ANNOTATIONS), {names.DECISION: decision.summary})
     _look_ahead(workload, every, wishes, facts, decision)
-    if (
-        any(each.options.dynamic for each in every)
-        and (shared := slicing.without_pool_exclusivity(document)) != document
-    ):
-        decision.warnings.append(_SHARED_SLICES)
-        return shared
-    return document
+    dynamic = {each.pods.template.path for each in every if each.options.dynamic}
+    return _sharing_pools(document, written, dynamic, decision) if dynamic else document
 
 
 def narrow_only(workload: Workload, policy: Policy | None, facts: Facts, decision: Decision) -> Json:
@@ -97,6 +92,16 @@ def narrow_only(workload: Workload, policy: Policy | None, facts: Facts, decisio
     if not (options.required or options.barred):
         return workload.object
     return edits.apply(edit_of(Routed(pods, options, remarks), Rendered({})), workload.object, job=False)
+
+
+def _sharing_pools(document: Json, written: Written, dynamic: set[Path], decision: Decision) -> Json:
+    templates = (each.template for each in written.templates)
+    shared = slicing.without_pool_exclusivity(
+        document, (each for each in templates if each.chips and each.path not in dynamic)
+    )
+    if shared is not document:
+        decision.warnings.append(_SHARED_SLICES)
+    return shared
 
 
 def _without_stale_variables(written: Written, every: list[Routed]) -> Json:

@@ -12,8 +12,9 @@ from webhook.core.render.edit import ANNOTATIONS, Edit
 from webhook.core.selectors import NODE_TERMS
 from webhook.core.tree import EMPTY, Json, get, put, updated
 from webhook.core.workloads.ask import users_annotations
-from webhook.core.workloads.kinds import Kind
+from webhook.core.workloads.kinds import Kind, Role
 from webhook.core.workloads.needs import read_needs
+from webhook.core.workloads.podsets import exclusive_key
 from webhook.core.workloads.templates import POD_OF_JOB, Template, read_templates, required_terms
 
 
@@ -32,9 +33,7 @@ def carry_over(kind: Kind, new: Json, old: Json) -> Json:
             continue
         if not (resumed and edit.queued and edits.stored_edit(template.root)):
             new = put(new, template.path, _restored(edit, template, was))
-        if edit.dynamic and not any(get(old, (*ANNOTATIONS, key)) for key in names.EXCLUSIVE_KEYS):
-            new = without_pool_exclusivity(new)
-    return _keep(new, old, ANNOTATIONS, (names.DECISION,))
+    return _keep(_shared_as_before(kind, new, old, before), old, ANNOTATIONS, (names.DECISION,))
 
 
 def asks_differ(kind: Kind, new: Json, old: Json) -> bool:
@@ -65,6 +64,17 @@ def _scheduling(kind: Kind, document: Json) -> list[object]:
         )
         for each in read_templates(kind, document)
     ]
+
+
+def _shared_as_before(kind: Kind, new: Json, old: Json, before: dict[str, Template]) -> Json:
+    """Take off again the exclusive placement that dynamic slicing took off."""
+    has_come_back = exclusive_key(get(new, ANNOTATIONS) or EMPTY) and not exclusive_key(get(old, ANNOTATIONS) or EMPTY)
+    if not (has_come_back and any((edit := edits.stored_edit(was.root)) and edit.dynamic for was in before.values())):
+        return new
+    if kind.role is Role.DEFERRED and scheduling_differs(kind, new, old):
+        return new  # It is routed anew, and may no longer be dynamic.
+    keepers = {name for name, was in before.items() if get(was.root, (*ANNOTATIONS, names.EXCLUSIVE))}
+    return without_pool_exclusivity(new, (each for each in read_templates(kind, new) if each.name in keepers))
 
 
 def _with_variables(pod: Json, old: Json) -> Json:

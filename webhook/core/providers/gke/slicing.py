@@ -1,5 +1,6 @@
 """Running a job on part of a pool: the sub-slice annotation, dynamic slicing, and Kueue's topology requests."""
 
+from collections.abc import Iterable
 from itertools import permutations
 
 from msgspec import Struct
@@ -15,7 +16,7 @@ from webhook.core.providers.gke.hardware import CUBE, CUBE_CHIPS, chips_in
 from webhook.core.reasons import Remarks, Why
 from webhook.core.render import edit as edits
 from webhook.core.render.edit import ANNOTATIONS
-from webhook.core.tree import Json, get, put, updated
+from webhook.core.tree import EMPTY, Json, get, put, updated
 from webhook.core.workloads.kinds import JOBSET
 from webhook.core.workloads.podsets import PodSet
 from webhook.core.workloads.templates import Template
@@ -53,8 +54,14 @@ def slicing_of(pods: PodSet, options: Options, facts: Facts, remarks: Remarks) -
     return Slicing(declared | (request or {}), confined=confined) if declared or confined else _WHOLE_POOL
 
 
-def without_pool_exclusivity(document: Json) -> Json:
-    ours = [key for key in names.EXCLUSIVE_KEYS if get(document, (*ANNOTATIONS, key)) == gke.NODE_POOL]
+def without_pool_exclusivity(document: Json, keepers: Iterable[Template]) -> Json:
+    """Off the object. It may be all that keeps a slice of the `keepers` in one pool, so they get it for their own."""
+    written = get(document, ANNOTATIONS) or EMPTY
+    ours = [key for key in names.EXCLUSIVE_KEYS if written.get(key) == gke.NODE_POOL]
+    handed = {key: written[key] for key in (names.EXCLUSIVE, names.EXCLUSIVE_BY_SELECTOR) if key in written}
+    for template in keepers if names.EXCLUSIVE in ours else ():
+        if template.slot.job and not get(template.root, (*ANNOTATIONS, names.EXCLUSIVE)):
+            document = updated(document, (*template.path, *ANNOTATIONS), handed)
     return updated(document, ANNOTATIONS, dict.fromkeys(ours))
 
 
