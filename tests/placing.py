@@ -28,5 +28,9 @@ def in_turn(world, workloads, label=NODE_POOL):
     return [world.where(workload["metadata"]["name"], label)[0] for workload in workloads]
 
 
+def gpu(chips=4, **more):
+    return pod_spec(accelerator=None, resource="nvidia.com/gpu", chips=chips, **more)
+
+
 def gpu_gang(name, pods, annotations, accelerator="nvidia-gb200", chips=4):
     return job(name, pod_spec(accelerator=accelerator, resource="nvidia.com/gpu", chips=chips), pods, annotations)

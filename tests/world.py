@@ -100,6 +100,10 @@ class World:
         self.wanted[job["metadata"]["name"]][pod] = pod_from(job, pod)
         self.run()
 
+    def add_nodes(self, nodes):
+        self.nodes |= {node["metadata"]["name"]: node for node in nodes}
+        feed(self.store, *nodes, now=self.now)
+
     def lose(self, node):
         feed(self.store, self.nodes.pop(node), deleted=True, now=self.now)
         for name in [name for name, pod in self.pods.items() if pod["spec"].get("nodeName") == node]:

@@ -146,9 +146,7 @@ def test_pods_that_asked_and_land_apart_move_at_once_even_if_one_has_just_been_b
     world = World(gpu_pool("old", 1))
     world.submit(gpu_gang("j", 2, ask(domain="subblock")))
     world.wait(7)
-    new = gpu_pool("new", 4, subblock_size=2)
-    world.nodes |= {node["metadata"]["name"]: node for node in new}
-    feed(world.store, *new, now=world.now)
+    world.add_nodes(gpu_pool("new", 4, subblock_size=2))
     for asker, node in zip(world.of("j"), ("new-0", "new-3"), strict=True):
         asker["spec"]["nodeName"] = node
         world.put(asker)

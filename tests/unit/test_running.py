@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from sandbox.nodes import cpu_pool, gpu_pool, tpu_pool
 from sandbox.workloads import ask, deployment, job, jobset, leader_worker_set, pod, pod_spec
 from tests.offline import admit, decide, feed, pod_from, policy_of
+from tests.placing import gpu
 from tests.world import World
 from webhook.core import names
 from webhook.core.inventory.ledger import Ledger, ledger_text, read_ledger
@@ -17,10 +18,6 @@ from webhook.core.text import digest
 
 GPUS = ask(node_constraints=f"{gke.GPU_ACCELERATOR}=h100|a100")
 ON_CPU_POOL = pod_spec(accelerator=None, chips=0, selector={gke.NODE_POOL: "c"})
-
-
-def gpu(chips=4, **more):
-    return pod_spec(accelerator=None, resource="nvidia.com/gpu", chips=chips, **more)
 
 
 def h100s(count, **more):

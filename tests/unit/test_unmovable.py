@@ -4,7 +4,7 @@ import pytest
 
 from sandbox.nodes import cpu_pool, gpu_pool, tpu_pool
 from sandbox.workloads import ask, job, jobset, leader_worker_set, pod_spec
-from tests.offline import feed
+from tests.placing import gpu
 from tests.world import World
 from webhook.core import names
 from webhook.core.providers import tpu
@@ -19,15 +19,6 @@ def unmovable(nodes, forever=False, **more):
     world = World(nodes, warden=True, rescue_after=0 if forever else 30, **more)
     world.store.note_outage(None if forever else world.now)
     return world
-
-
-def gpu(chips):
-    return pod_spec(accelerator=None, resource="nvidia.com/gpu", chips=chips)
-
-
-def add_nodes(world, nodes):
-    world.nodes |= {node["metadata"]["name"]: node for node in nodes}
-    feed(world.store, *nodes, now=world.now)
 
 
 def holds_nothing_until_the_outage_is_over(world, pods):
@@ -133,6 +124,6 @@ def test_a_new_pod_is_not_sent_ahead_of_one_that_asks_the_autoscaler():
     world.wait(8)
     world.remove("j-1")
     world.run()
-    add_nodes(world, tpu_pool("a", "2x4"))
+    world.add_nodes(tpu_pool("a", "2x4"))
     holds_nothing_until_the_outage_is_over(world, 2)
     assert world.where("j") == ["a", "a"]

@@ -201,10 +201,10 @@ class LiveCluster:
             self._follow_outage()
 
     def _follow_outage(self) -> None:
-        refused_at = self._watches[PODS.kind].refused_at
-        is_recent = refused_at and time.time() - refused_at < _RECOVERY_SECONDS
-        recovering = refused_at and is_recent and self.store.controllers_saw < refused_at + _CLOCK_SLACK_SECONDS
-        outage = (self._outage or refused_at - _CLOCK_SLACK_SECONDS) if refused_at and recovering else None
+        refused_at, outage = self._watches[PODS.kind].refused_at or 0.0, None
+        is_recent = time.time() - refused_at < _RECOVERY_SECONDS
+        if is_recent and self.store.controllers_saw < refused_at + _CLOCK_SLACK_SECONDS:
+            outage = self._outage or refused_at - _CLOCK_SLACK_SECONDS
         if outage != self._outage:
             self._outage = outage
             with self.lock:

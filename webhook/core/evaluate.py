@@ -29,13 +29,13 @@ from webhook.core.render.edit import ANNOTATIONS, LABELS
 from webhook.core.render.pods import without_pin
 from webhook.core.routing import narrow_only, route
 from webhook.core.seating import seat
-from webhook.core.tree import Json, diff, get, put, updated
+from webhook.core.tree import Json, diff, get, pointer_step, put, updated
 from webhook.core.workloads.kinds import POD, Role
 from webhook.core.workloads.request import Workload
 from webhook.core.workloads.templates import UnreadableError, check_limits, required_terms
 
 NO_CLUSTER = Snapshot()
-_DECISION_STEP = "/" + names.DECISION.replace("/", "~1")
+_DECISION_STEP = pointer_step(names.DECISION)
 
 
 def evaluate(workload: Workload, policy: Policy | None = None, snapshot: Snapshot = NO_CLUSTER) -> Decision:

@@ -89,6 +89,10 @@ def patched(tree: Json, operations: list[Json]) -> Json:
     return tree
 
 
+def pointer_step(key: str) -> str:
+    return f"/{key.replace('~', '~0').replace('/', '~1')}"
+
+
 @lru_cache(maxsize=1024)
 def _steps(pointer: str) -> tuple[str, ...]:
     return tuple(step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:])
@@ -98,14 +102,14 @@ def _diff_maps(before: Json, after: Json, pointer: str, operations: list[Json]) 
     for key, new in after.items():
         old = before.get(key)
         if new is not old:
-            path = f"{pointer}/{key.replace('~', '~0').replace('/', '~1')}"
+            path = pointer + pointer_step(key)
             if old is None:
                 operations.append({"op": "add", "path": path, "value": new})
             else:
                 _diff_values(old, new, path, operations)
     for key in before:
         if key not in after and before[key] not in (None, EMPTY, []):
-            operations.append({"op": "remove", "path": f"{pointer}/{key.replace('~', '~0').replace('/', '~1')}"})
+            operations.append({"op": "remove", "path": pointer + pointer_step(key)})
 
 
 def _diff_values(old: Any, new: Any, pointer: str, operations: list[Json]) -> None:

@@ -128,7 +128,8 @@ class Steps:
 
     def ask(self, gang: Gang, turn: int, line: str) -> None:
         wish, sends, astray = gang.first.wish, [], []
-        movable = life.may_be_deleted(gang, self._snapshot)
+        # Pods that can never be made again must stay free to use whatever comes.
+        may_steer = life.may_be_deleted(gang, self._snapshot) and self._snapshot.cloud.provider.selectable is None
         for member in gang.unbound.values():
             needs = member.wish.needs[member.wish.me if member.chips else member.wish.parts[0].crew[0][0]]
             # A group's launcher would start at once, and wait for the rest.
@@ -145,8 +146,7 @@ class Steps:
                 key = str((gang.queued and gang.queued[0], member.wish.me, option))
                 if key not in self._steering:
                     self._steering[key] = asking.steering(needs, choices, option, wish.pods, self._inventory)
-                # Pods that can never be made again must stay free to use whatever comes.
-                steering = self._steering[key] if movable and self._snapshot.cloud.provider.selectable is None else []
+                steering = self._steering[key] if may_steer else []
                 sends.append(Send(member, Pin(seat, line, place, option.own, steering=steering)))
             else:
                 astray.append(member)
