@@ -5,7 +5,8 @@ from collections import Counter
 from msgspec import Struct
 
 from webhook.core.inventory.nodes import SUPPLY
-from webhook.core.inventory.room import Domain, Host, Room
+from webhook.core.inventory.room import Room
+from webhook.core.inventory.shelves import Domain, Host
 from webhook.core.providers import models, tpu
 from webhook.core.providers.cloud import DEFAULT_CLOUD, Cloud
 from webhook.core.providers.gke import hardware

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 
+from webhook.core.inventory.counts import tally
 from webhook.core.inventory.ledger import Booking, Note
 from webhook.core.inventory.occupants import Occupants
 from webhook.core.inventory.pods import Member, Occupant
-from webhook.core.inventory.room import Room, tally
+from webhook.core.inventory.room import Room
 from webhook.core.workloads.amounts import Load
 
 _Seat = tuple[str, int]  # A node, and which of the booking's loads.

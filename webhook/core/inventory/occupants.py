@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
+from webhook.core.inventory.counts import Key, tally
 from webhook.core.inventory.pods import Occupant
-from webhook.core.inventory.room import Key, Room, tally
+from webhook.core.inventory.room import Room
 from webhook.core.tree import EMPTY
 from webhook.core.workloads.needs import PodTerm
 

@@ -1,20 +1,25 @@
-"""The index of free chips, kept current event by event so that a decision never scans the nodes.
-
-Nodes that share a value of some label form a domain: a pool, a sub-slice, a subblock. Each domain sits on
-a shelf, by the profile of its nodes and by how much of it is free. A search reads only the shelves whose
-profile suits the pod, and whose free count is enough.
-"""
+"""The index of free chips, kept current event by event so that a decision never scans the nodes."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
-from typing import TypeVar
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook.core import names
+from webhook.core.inventory.counts import tally
 from webhook.core.inventory.labels import Packer
 from webhook.core.inventory.nodes import Node
+from webhook.core.inventory.shelves import (
+    Domain,
+    Host,
+    Level,
+    Profile,
+    adjust,
+    all_alike,
+    count_in_domain,
+    shelve,
+    unshelve,
+)
 from webhook.core.providers import tpu
 from webhook.core.providers.table import DOMAIN_LABELS, MODEL_LABELS, POOL, POOL_LABELS, pool_of
 from webhook.core.selectors import Taint
@@ -30,69 +35,8 @@ _NEVER_PROFILED = (*POOL_LABELS, *DOMAIN_LABELS["nvlink"], *DOMAIN_LABELS["host"
 # Any other label is indexed once a gang names it. Users choose these, so their number is bounded.
 _MAX_EXTRA_LEVELS = 8
 
-Rank = tuple[bool, int]  # Whether using it breaks into something idle; its free chips.
 _Likeness = tuple[str, int, tuple[Taint, ...], frozenset[tuple[str, str]]]  # The first fields of a Profile.
 _NO_PARTS: "dict[Domain, None]" = {}  # Of every sub-slice.
-
-Key = TypeVar("Key")
-
-
-def tally(counts: dict[Key, int], key: Key, change: int) -> None:
-    """Change a count, keeping no zeros, so that memory follows what exists now."""
-    if count := counts.get(key, 0) + change:
-        counts[key] = count
-    else:
-        counts.pop(key, None)
-
-
-class Profile(Struct, eq=False):
-    """What a set of like nodes have in common."""
-
-    resource: str
-    chips: int
-    taints: tuple[Taint, ...]
-    labels: dict[str, str]
-    hosts: int = 0
-    free: int = 0  # Chips, on all of them.
-    used: int = 0
-
-
-class Host(Struct, eq=False):
-    node: Node
-    profile: Profile
-    domains: tuple["Domain", ...] = ()
-    free: int = 0
-    used: int = 0
-    exclusive: bool = False
-    freed: float = 0.0  # When it last gained room.
-
-
-class Domain(Struct, eq=False):
-    level: "Level"
-    value: str
-    pool: "Domain | None" = None  # Set for a sub-slice.
-    hosts: dict[str, Host] = {}
-    open: dict[str, Host] = {}  # Those with a free chip.
-    profiles: dict[Profile, int] = {}  # It may be shared, so it is replaced and never changed.
-    parts: "dict[Domain, None]" = {}  # A pool's sub-slices.
-    free: int = 0
-    busy: int = 0
-    exclusive: int = 0
-    rank: Rank | None = None
-
-
-class Level(Struct, eq=False):
-    """The domains of one label."""
-
-    key: str
-    of_sub_slices: bool = False
-    domains: dict[str, Domain] = {}  # By value; sub-slices by pool and value, which may repeat between pools.
-    uses: dict[str, int] = {}  # For sub-slices: in how many pools each value occurs.
-    shelves: dict[Profile, dict[Rank, dict[Domain, None]]] = {}
-
-    @property
-    def is_ambiguous(self) -> bool:
-        return 0 < len(self.uses) < len(self.domains)
 
 
 class Room:
@@ -226,9 +170,9 @@ class Room:
             profiles: dict[Profile, int] = {}
             for host in domain.hosts.values():
                 tally(profiles, host.profile, 1)
-            domain.profiles = profiles if len(profiles) > 1 else _all_alike(*profiles.popitem())
+            domain.profiles = profiles if len(profiles) > 1 else all_alike(*profiles.popitem())
             domain.rank = None
-            self._shelve(domain)
+            shelve(domain)
 
     def _count_in_profile(self, host: Host, sign: int) -> None:
         profile = host.profile
@@ -260,11 +204,11 @@ class Room:
         del self.hosts[host.node.name]
         self._set(host, 0, 0, False)
         for domain in host.domains:
-            self._unshelve(domain)
+            unshelve(domain)
             del domain.hosts[host.node.name]
             if domain.hosts:
-                _count_in_domain(domain, host.profile, -1)
-                self._shelve(domain)
+                count_in_domain(domain, host.profile, -1)
+                shelve(domain)
             elif domain.pool:
                 del domain.level.domains[f"{domain.pool.value}/{domain.value}"], domain.pool.parts[domain]
                 tally(domain.level.uses, domain.value, -1)
@@ -276,7 +220,7 @@ class Room:
         pool = host.domains[0] if level.of_sub_slices else None
         address = f"{pool.value}/{value}" if pool else value
         if domain := level.domains.get(address):
-            self._unshelve(domain)
+            unshelve(domain)
         elif pool:
             domain = level.domains[address] = Domain(level, value, pool, parts=_NO_PARTS)
             pool.parts[domain] = None
@@ -285,8 +229,8 @@ class Room:
             domain = level.domains[address] = Domain(level, value)
         host.domains += (domain,)
         domain.hosts[host.node.name] = host
-        _count_in_domain(domain, host.profile, 1)
-        self._adjust(domain, host, host.free, host.used > 0, host.exclusive)
+        count_in_domain(domain, host.profile, 1)
+        adjust(domain, host, host.free, host.used > 0, host.exclusive)
 
     def _recount(self, host: Host) -> None:
         node = host.node
@@ -301,63 +245,9 @@ class Room:
         host.free, host.used, host.exclusive = free, used, exclusive
         if any(change):
             for domain in host.domains:
-                self._adjust(domain, host, *change)
-
-    def _adjust(self, domain: Domain, host: Host, free: int, busy: int, exclusive: int) -> None:
-        was_idle, was_open = not domain.busy, not domain.exclusive
-        domain.free += free
-        domain.busy += busy
-        domain.exclusive += exclusive
-        if host.free:
-            domain.open[host.node.name] = host
-        else:
-            domain.open.pop(host.node.name, None)
-            if not domain.open:
-                domain.open.clear()  # Gives its table back. In a busy cluster most domains are full.
-        self._shelve(domain)
-        if was_idle != (not domain.busy) or was_open != (not domain.exclusive):
-            for part in domain.parts:
-                self._shelve(part)
-
-    def _shelve(self, domain: Domain) -> None:
-        whole = domain.pool or domain
-        closed = whole.exclusive and whole.level.key == POOL
-        rank = (not whole.busy, 0 if closed else domain.free)
-        if rank != domain.rank:
-            self._unshelve(domain)
-            domain.rank = rank = shared(rank)
-            for profile in domain.profiles:
-                domain.level.shelves.setdefault(profile, {}).setdefault(rank, {})[domain] = None
-
-    def _unshelve(self, domain: Domain) -> None:
-        rank, shelves = domain.rank, domain.level.shelves
-        if rank is None:
-            return
-        for profile in domain.profiles:
-            ranks = shelves[profile]
-            shelf = ranks[rank]
-            del shelf[domain]
-            if not shelf:
-                del ranks[rank]
-                if not ranks:
-                    del shelves[profile]
-        domain.rank = None
-
-
-def _count_in_domain(domain: Domain, profile: Profile, change: int) -> None:
-    """For a host that has just come or gone."""
-    if domain.profiles.get(profile, 0) + change == len(domain.hosts):
-        domain.profiles = _all_alike(profile, len(domain.hosts))
-    else:
-        domain.profiles = dict(domain.profiles)
-        tally(domain.profiles, profile, change)
+                adjust(domain, host, *change)
 
 
 @lru_cache(maxsize=1024)
 def _packer(profile: Profile, keys: tuple[str, ...]) -> Packer:
     return Packer(keys, profile.labels)
-
-
-@lru_cache(maxsize=4096)
-def _all_alike(profile: Profile, hosts: int) -> dict[Profile, int]:
-    return {profile: hosts}

@@ -6,9 +6,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from webhook.core.inventory import jobs, nodes, pods
+from webhook.core.inventory.counts import tally
 from webhook.core.inventory.ledger import Booking
 from webhook.core.inventory.nodes import Node
-from webhook.core.inventory.room import tally
 from webhook.core.inventory.snapshot import RESCUE_AFTER, Flavor, Inventory, Snapshot
 from webhook.core.inventory.sources import (
     CLAIMS,

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
+from webhook.core.inventory.counts import tally
 from webhook.core.inventory.nodes import Node, with_devices
-from webhook.core.inventory.room import tally
 from webhook.core.providers.table import DRIVERS, PARTIAL_DEVICES
 from webhook.core.tree import Json, get
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 
 from webhook.core.inventory.ledger import Place
-from webhook.core.inventory.room import Domain, Host, Profile
+from webhook.core.inventory.shelves import Domain, Host, Profile
 from webhook.core.inventory.snapshot import Inventory
 from webhook.core.workloads.amounts import NO_LOAD, Load
 

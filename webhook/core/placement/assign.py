@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from webhook.core import names
 from webhook.core.inventory.ledger import Place, Spot
-from webhook.core.inventory.room import Host
+from webhook.core.inventory.shelves import Host
 from webhook.core.inventory.trial import Trial
 from webhook.core.placement.alternatives import Option, alternatives, slice_key
 from webhook.core.placement.fit import fit_of

@@ -9,7 +9,8 @@ from webhook.core import selectors
 from webhook.core.inventory.ledger import Place
 from webhook.core.inventory.nodes import CLAIMS_ONLY, CLAIMS_TOO, SUPPLY
 from webhook.core.inventory.pods import Occupant
-from webhook.core.inventory.room import Host, Profile, Room
+from webhook.core.inventory.room import Room
+from webhook.core.inventory.shelves import Host, Profile
 from webhook.core.inventory.trial import Trial
 from webhook.core.providers import tpu
 from webhook.core.providers.gke import hardware

@@ -2,7 +2,8 @@
 
 from msgspec import Struct
 
-from webhook.core.inventory.room import Host, Profile, Room
+from webhook.core.inventory.room import Room
+from webhook.core.inventory.shelves import Host, Profile
 from webhook.core.placement import rank
 from webhook.core.placement.fit import Fit
 from webhook.core.reasons import Reason, Why, because

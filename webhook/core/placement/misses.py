@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from webhook.core.inventory.room import Domain, Host
+from webhook.core.inventory.shelves import Domain, Host
 from webhook.core.inventory.trial import Trial
 from webhook.core.placement.fit import Fit, is_other_choice
 from webhook.core.placement.search import Seek, candidates, obstacle

@@ -5,7 +5,7 @@ The one exception is the order of the line, `roster.turn_of`: by priority, then 
 
 from collections.abc import Iterable
 
-from webhook.core.inventory.room import Domain, Host, Rank
+from webhook.core.inventory.shelves import Domain, Host, Rank
 
 _SPARE_SECONDS = 1800.0
 LONG_QUEUE = 4  # Of gangs that want the same. Past this, one more at its end changes nothing for anybody.

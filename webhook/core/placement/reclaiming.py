@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from webhook.core.inventory.ledger import Change, Note
 from webhook.core.inventory.pods import Occupant
-from webhook.core.inventory.room import Domain
 from webhook.core.inventory.roster import Gang
+from webhook.core.inventory.shelves import Domain
 from webhook.core.inventory.snapshot import Inventory, Snapshot
 from webhook.core.inventory.trial import Trial
 from webhook.core.placement import life, rank

@@ -5,7 +5,7 @@ from itertools import chain, islice
 
 from msgspec import Struct
 
-from webhook.core.inventory.room import Domain, Host, Level, Rank
+from webhook.core.inventory.shelves import Domain, Host, Level, Rank
 from webhook.core.inventory.trial import Trial
 from webhook.core.placement import rank
 from webhook.core.placement.fit import Fit

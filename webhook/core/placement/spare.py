@@ -2,7 +2,7 @@
 
 from itertools import islice
 
-from webhook.core.inventory.room import Domain, Host, Profile
+from webhook.core.inventory.shelves import Domain, Host, Profile
 from webhook.core.inventory.trial import Trial
 from webhook.core.providers import tpu
 from webhook.core.providers.table import POOL
