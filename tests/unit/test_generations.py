@@ -7,7 +7,7 @@ import pytest
 from sandbox.nodes import cpu_pool, tpu_pool
 from sandbox.workloads import ask, deployment, job, jobset, leader_worker_set, pod, pod_spec
 from tests.clouds import any_gpus, environment, expanded, gpu_nodes
-from tests.offline import admit, cluster_of, decide, denial, listed, pod_from, selector_of, template_of
+from tests.offline import admit, cluster_of, decide, denial, listed, pod_from, policy_of, selector_of, template_of
 from tests.world import World
 from webhook.core import names
 from webhook.core.providers import tpu
@@ -136,9 +136,18 @@ def head_argument(world):
     return expanded(INSTANCE_TYPE, environment(head)) if head["spec"].get("nodeName") else None
 
 
+def test_a_copy_that_lists_no_accelerators_loses_the_variables_that_it_was_copied_with():
+    copied = admit(pod("p", pod_spec("2x2"), ask(topology="2x2|2x4") | {names.ENV_SLICES: "1"}))
+    assert copied["metadata"]["annotations"].keys().isdisjoint(names.VARIABLES.values())
+    assert decide(copied).patch == []
+
+
 @pytest.mark.parametrize("warden", [False, True])
-def test_a_head_is_told_what_its_workers_get_and_told_again_when_they_move(warden):
-    world = World([*POOLS, *cpu_pool("cpu", 1)], busy=["v6e-0", "v5p-0"], warden=warden)
+@pytest.mark.parametrize(
+    "policy", [None, policy_of(requiredNodeLabels={"kubernetes.io/os": ["linux"]})], ids=["alone", "under a policy"]
+)
+def test_a_head_is_told_what_its_workers_get_and_told_again_when_they_move(warden, policy):
+    world = World([*POOLS, *cpu_pool("cpu", 1)], busy=["v6e-0", "v5p-0"], warden=warden, policy=policy)
     world.submit(with_head(jobset("j", pod_spec("4x4"), 4, BOTH)))
     assert head_argument(world) is None
     world.wait(10)

@@ -55,7 +55,7 @@ def route(workload: Workload, policy: Policy | None, facts: Facts, decision: Dec
         return workload.object
     every, wishes = _as_gangs(every, written.document, facts)
     wishes = telling.with_late_workers(wishes, readers, written.document)
-    document, size = _without_stale_variables(written, every), 0
+    document, size = written.document, 0
     summaries: dict[str, list[str]] = {}
     for routed in every:
         template = routed.pods.template
@@ -70,6 +70,9 @@ def route(workload: Workload, policy: Policy | None, facts: Facts, decision: Dec
             summaries.setdefault(outcome.summary, []).append(template.name.removeprefix("template "))
             decision.wins.append(outcome.win)
     document = slicing.with_peers_alike(document, [each.template for each in written.templates])
+    # A child's variables are its parent's doing, even where the child alone shows no reason for them.
+    if workload.owner is None and (written.earlier or summaries):
+        document = telling.without_stale_variables(document, written, every, readers)
     for reader in readers:
         speaker = next(each for each in every if each.options.has_variables)
         document = telling.with_reader(document, reader, speaker, wishes.get(speaker.pods.template.path), decision)
@@ -102,15 +105,6 @@ def _sharing_pools(document: Json, written: Written, dynamic: set[Path], decisio
     if shared is not document:
         decision.warnings.append(_SHARED_SLICES)
     return shared
-
-
-def _without_stale_variables(written: Written, every: list[Routed]) -> Json:
-    """For an edit that takes away the annotation which they came with."""
-    document = written.document
-    if written.earlier and not any(each.options.has_variables for each in every):
-        for template in (each.template for each in written.templates if variables.has_variables(each.template.pod)):
-            document = put(document, template.pod_path, variables.without_variables(template.pod))
-    return document
 
 
 def _with_options(
@@ -250,10 +244,9 @@ def _edited(
         # Its pods will carry the annotation, and must not be routed anew even if their Job never reaches us.
         carried[names.DECISION] = outcome.summary
     root = edits.apply(edit, template.root, template.slot.job, carried)
-    if told or (pods.earlier and variables.has_variables(template.pod)):
+    if told:
         path = template.pod_path[len(template.path) :]
-        pod = get(root, path)
-        root = put(root, path, variables.with_variables(pod, told) if told else variables.without_variables(pod))
+        root = put(root, path, variables.with_variables(get(root, path), told))
     return root, outcome
 
 

@@ -60,6 +60,15 @@ def readers_among(written: Written, every: list[Routed], decision: Decision) -> 
     return readers
 
 
+def without_stale_variables(document: Json, written: Written, every: list[Routed], readers: list[Template]) -> Json:
+    """For an edit or a copy that lacks the annotation which they came with."""
+    told = {each.pods.template.path for each in every if each.options.has_variables} | {each.path for each in readers}
+    for template in (each.template for each in written.templates):
+        if template.path not in told and variables.has_variables(template.pod):
+            document = put(document, template.pod_path, variables.without_variables(get(document, template.pod_path)))
+    return document
+
+
 def with_late_workers(wishes: dict[Path, Wish], readers: list[Template], document: Json) -> dict[Path, Wish]:
     """A reader makes the booking when it comes, and the workers may come only once it is ready."""
     if not any(is_waited_for(reader, document) for reader in readers):
