@@ -93,7 +93,9 @@ def hooks() -> Json:
     annotated = " :\n".join(f"request.kind.kind == '{kind.name}' ? ({_is_annotated(kind)})" for kind in KINDS)
     # Finalizers and labels must come and go while the webhook is down.
     annotations = "{}.metadata.?annotations.orValue({{}})"
-    ours = annotations + f".filter(key, key.startsWith('{names.PREFIX}') && key != '{names.DECISION}')"
+    is_ours = f"key.startsWith('{names.PREFIX}') && key != '{names.DECISION}'"
+    # Dynamic slicing takes exclusive placement off, so a file that is applied again may differ in that alone.
+    ours = annotations + f".filter(key, {is_ours} || key.endsWith('exclusive-topology'))"
     new, old = (annotations.format(name) for name in ("object", "oldObject"))
     same_asks = " && ".join(
         f"{ours.format(name)}.all(key, {new}[?key] == {old}[?key])" for name in ("object", "oldObject")

@@ -14,7 +14,18 @@ import jsonpatch
 with atheris.instrument_imports(include=["webhook.core", "webhook.server.admission", "webhook.server.review"]):
     from sandbox.nodes import gpu_pool, tpu_pool
     from sandbox.workloads import ask, job, jobset, leader_worker_set, pod, pod_spec
-    from tests.offline import QUEUED, admit, cluster_of, job_from, minimal, pod_from, policy_of, requiring, review_of
+    from tests.offline import (
+        QUEUED,
+        admit,
+        cluster_of,
+        job_from,
+        minimal,
+        pod_from,
+        policy_of,
+        requiring,
+        review_of,
+        with_template,
+    )
     from webhook.core import names
     from webhook.core.inventory.snapshot import Snapshot
     from webhook.core.providers import tpu
@@ -41,9 +52,9 @@ POLICIES = [
 
 LIST = ask(topology="2x4|4x4", node_constraints="zone=a|b|~")
 GROUP = {"leaderworkerset.sigs.k8s.io/name": "l", "leaderworkerset.sigs.k8s.io/group-index": "0"}
-PART_DYNAMIC = jobset("m", pod_spec("2x4"), 2, LIST | {names.EXCLUSIVE: gke.NODE_POOL})
-_JOBS = PART_DYNAMIC["spec"]["replicatedJobs"]
-_JOBS.append(put(_JOBS[0] | {"name": "d"}, ("template", "metadata", "annotations"), ask(dynamic_slicing="true")))
+MIXED = jobset("m", pod_spec("2x4"), 2, LIST | {names.EXCLUSIVE: gke.NODE_POOL})
+with_template(MIXED, "dynamic", pod_spec("2x4"), 2, ask(dynamic_slicing="true"))
+with_template(MIXED, "gpu", pod_spec(accelerator=None, resource="nvidia.com/gpu"))
 WRITTEN = [
     *(minimal(kind, LIST) for kind in KINDS),
     pod("p", pod_spec(affinity=requiring([(tpu.TOPOLOGY, "In", "2x2"), ("n", "Gt", "1")], [("zone", "Exists")])), LIST),
@@ -57,7 +68,7 @@ WRITTEN = [
     jobset("r", pod_spec("2x4"), None, LIST | ask(resize="true"), replicas=2),
     jobset("q", pod_spec("2x4"), 2, LIST, labels=QUEUED),
     jobset("d", pod_spec("4x4x4", accelerator="tpu7x"), 16, ask(dynamic_slicing="true"), labels=QUEUED),
-    PART_DYNAMIC,
+    MIXED,
     leader_worker_set("l", pod_spec("2x4"), 2, LIST),
 ]
 ROUTED = [admit(each) for each in WRITTEN]

@@ -6,7 +6,7 @@ import json
 import jsonpatch
 import msgspec
 
-from sandbox.workloads import filler, pod_spec
+from sandbox.workloads import filler, jobset, pod_spec
 from webhook.core import names, tree
 from webhook.core.evaluate import evaluate
 from webhook.core.inventory.snapshot import Snapshot
@@ -85,6 +85,14 @@ def template_of(obj):
         case "LeaderWorkerSet":
             return obj["spec"]["leaderWorkerTemplate"]["workerTemplate"]
     return obj["spec"]["template"]
+
+
+def with_template(workload, name, spec, pods=1, annotations=None):
+    """A JobSet with one more template, which comes first."""
+    added = jobset("", spec, pods)["spec"]["replicatedJobs"][0] | {"name": name}
+    added["template"] |= {"metadata": {"annotations": annotations}} if annotations else {}
+    workload["spec"]["replicatedJobs"].insert(0, added)
+    return workload
 
 
 def selector_of(obj):

@@ -37,6 +37,15 @@ def test_each_group_falls_back_whole_and_a_replacement_rejoins_it(cluster, names
     assert landed(cluster, namespace, 3, by=GROUP) == before
 
 
+def test_a_second_apply_does_not_bring_back_the_exclusive_placement_of_a_dynamic_slice(cluster, namespace):
+    """It selects no topology, so that annotation is all that the file would change."""
+    annotations = ask(topology="2x4|4x4", dynamic_slicing="true") | {names.LWS_EXCLUSIVE: gke.NODE_POOL}
+    text = json.dumps(leader_worker_set("l", pod_spec(), 2, annotations))
+    for _ in range(2):
+        cluster.kubectl("apply", "-n", namespace, "-f", "-", input=text)
+        assert names.LWS_EXCLUSIVE not in cluster.get("LeaderWorkerSet", "l", namespace)["metadata"]["annotations"]
+
+
 def test_a_policys_default_routes_groups_with_exclusive_placement(cluster, namespace):
     cluster.add_nodes(tpu_pool("a", "2x4") + tpu_pool("b", "4x4"))
     spec = {"defaults": {"topology": "*"}, "rules": {"maxOversize": 2, "maxChips": 16}}

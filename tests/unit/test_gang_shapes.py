@@ -15,6 +15,7 @@ from tests.offline import (
     pod_from,
     requiring,
     selector_of,
+    with_template,
     without_blanks,
 )
 from tests.placing import LIST, POOLS, SUB_SLICE, gang, gpu_gang, in_turn, placed
@@ -57,10 +58,9 @@ def test_a_template_beside_a_dynamic_one_keeps_the_jobsets_exclusive_placement(h
     cluster, exclusive = cluster_of(POOLS) if has_state else None, {names.EXCLUSIVE: NODE_POOL} | strategy
     written = jobset("j", pod_spec("4x4x4", accelerator="tpu7x"), 16, exclusive)
     written["spec"]["replicatedJobs"][0]["template"]["metadata"] = {"annotations": ask(dynamic_slicing="true")}
-    for name, spec in (("head", pod_spec(accelerator=None, chips=0)), ("eval", pod_spec("2x4"))):
-        written["spec"]["replicatedJobs"].append(jobset("j", spec, 2)["spec"]["replicatedJobs"][0] | {"name": name})
+    with_template(with_template(written, "head", pod_spec(accelerator=None, chips=0)), "eval", pod_spec("2x4"), 2)
     stored = admit(written, cluster)
-    dynamic, head, ordinary = (each["template"].get("metadata", {}) for each in stored["spec"]["replicatedJobs"])
+    ordinary, head, dynamic = (each["template"].get("metadata", {}) for each in stored["spec"]["replicatedJobs"])
     assert not any(names.EXCLUSIVE in each.get("annotations", {}) for each in (stored["metadata"], dynamic, head))
     assert exclusive.items() <= ordinary["annotations"].items()
     assert decide(stored, cluster).patch == []

@@ -4,10 +4,21 @@ import copy
 
 import pytest
 
-from sandbox.nodes import cpu_pool, tpu_pool
+from sandbox.nodes import cpu_pool, gpu_pool, tpu_pool
 from sandbox.workloads import ask, deployment, job, jobset, leader_worker_set, pod, pod_spec
 from tests.clouds import any_gpus, environment, expanded, gpu_nodes
-from tests.offline import admit, cluster_of, decide, denial, listed, pod_from, policy_of, selector_of, template_of
+from tests.offline import (
+    admit,
+    cluster_of,
+    decide,
+    denial,
+    listed,
+    pod_from,
+    policy_of,
+    selector_of,
+    template_of,
+    with_template,
+)
 from tests.world import World
 from webhook.core import names
 from webhook.core.providers import tpu
@@ -24,13 +35,11 @@ def told(accelerator, topology, hosts, slices=1):
     return {f"TOPOROUTE_{name}": str(value) for name, value in values.items() if value is not None}
 
 
-def with_head(workload, argument=INSTANCE_TYPE):
+def with_head(workload, argument=INSTANCE_TYPE, annotations=None):
     """As xpk writes a Pathways JobSet."""
     spec = pod_spec(accelerator=None, chips=0, selector={gke.NODE_POOL: "cpu"})
     spec["containers"][0]["args"] = ["--node_type=resource_manager", argument]
-    head = jobset("", spec, 1)["spec"]["replicatedJobs"][0] | {"name": "head"}
-    workload["spec"]["replicatedJobs"].insert(0, head)
-    return workload
+    return with_template(workload, "head", spec, 1, annotations)
 
 
 @pytest.mark.parametrize("warden", [False, True])
@@ -164,6 +173,30 @@ def test_a_head_is_told_what_its_workers_get_and_told_again_when_they_move(warde
         world.lose(f"v5p-{host}")
     world.wait(10)
     assert (world.where("j"), head_argument(world)) == (["cpu", *["v6e"] * 4], "--instance_type=tpuv6e:4x4")
+
+
+def test_a_head_with_an_annotation_of_its_own_is_told_of_its_workers_all_the_same():
+    world = World([*POOLS, *cpu_pool("cpu", 1)], busy=["v6e-0"])
+    world.submit(with_head(jobset("j", pod_spec("4x4"), 4, BOTH), annotations=ask(capacity="on-demand")))
+    assert (world.where("j"), head_argument(world)) == (["cpu", *["v5p"] * 4], "--instance_type=tpuv5p:2x2x4")
+    fixed = with_head(jobset("j", pod_spec("4x4"), 4, BOTH), "--instance_type=tpuv6e:4x4", ask(capacity="on-demand"))
+    assert "its --instance_type would be wrong" in denial(fixed)
+
+
+def test_a_head_is_told_of_the_tpus_and_not_of_a_gpu_template_before_them():
+    world = World([*POOLS, *cpu_pool("cpu", 1), *gpu_pool("gpu", 1, accelerator="nvidia-l4")], busy=["v6e-0"])
+    on_gpu = pod_spec(accelerator=None, resource="nvidia.com/gpu")
+    world.submit(with_head(with_template(jobset("j", pod_spec("4x4"), 4, ask(accelerator="v6e|v5p|l4")), "e", on_gpu)))
+    assert head_argument(world) == "--instance_type=tpuv5p:2x2x4"
+
+
+@pytest.mark.parametrize("action", ["Enforce", "Audit"])
+def test_a_default_list_of_accelerators_is_skipped_beside_a_fixed_instance_type(action):
+    policy = policy_of(action, defaults={"accelerator": "v5p|v6e"})
+    world = World([*POOLS, *cpu_pool("cpu", 1)], policy=policy)
+    stored = world.submit(with_head(jobset("j", pod_spec("4x4", accelerator=None), 4), "--instance_type=tpuv6e:4x4"))
+    assert world.where("j") == ["cpu", *["v6e"] * 4]
+    assert decide(stored, world.store, policy).patch == []
 
 
 @pytest.mark.parametrize("annotations", [BOTH, ask(topology="4x4|4x8", resize="true")])

@@ -10,9 +10,13 @@ RECORDED = Path(workloads.__file__).with_name("answers.txt").read_text().split()
 
 
 def is_changed(workload):
-    """Under `resize`, a selector's shape now keeps its place. A Ray template now names only its own shape."""
+    """Under `resize`, a selector's shape now keeps its place. A Ray template now names only its own shape, and so does
+    that of a queued CronJob under `resize`.
+    """
     asks = workload["metadata"].get("annotations", {})
     is_resized = names.ASK_RESIZE in asks and asks.get(names.ASK_TOPOLOGY) in ("4x4|2x4", "4x8|4x4")
+    if workload["kind"] == "CronJob" and names.ASK_RESIZE in asks and "labels" in workload["metadata"]:
+        return True
     return is_resized or (workload["kind"] == "RayCluster" and tpu.RESOURCE in str(workload))
 
 

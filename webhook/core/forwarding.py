@@ -24,7 +24,7 @@ from webhook.core.render.words import say
 from webhook.core.routing import route
 from webhook.core.selectors import NODE_TERMS
 from webhook.core.tree import EMPTY, Json, Path, get, put, updated
-from webhook.core.workloads.ask import annotation_text, parse_ask
+from webhook.core.workloads.ask import NO_ASK, annotation_text, parse_ask
 from webhook.core.workloads.kinds import JOBSET
 from webhook.core.workloads.request import Workload, read_workload
 from webhook.core.workloads.schema import JOB_TEMPLATE, typed
@@ -48,9 +48,9 @@ def forward(workload: Workload, policy: Policy | None, facts: Facts, decision: D
         fixed += [Why.MODEL_IS_FIXED] * (kind.fixes_model and len(ask.accelerators or ()) > 1)
         faults = (*ask.faults, *(say(because(why, kind=kind.name)) for why in fixed))
         decision.faults += [f"{kind.name}: {fault}" for fault in faults]
-        if faults or not ask.wants_routing:
+        if faults or ask is NO_ASK:
             return document
-        decision.summary = "routed through the JobSet that it creates"
+        decision.summary = "routed through the JobSet that it creates" if ask.wants_routing else ""
     if kind.forward_to is None:
         return document
     path = tuple(kind.forward_to.split("."))

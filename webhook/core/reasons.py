@@ -31,6 +31,10 @@ class Why(Enum):
     )
     IN_LIST = "{annotation}: {reason}; list another, or remove the annotation"
     OTHER_RESOURCE = "{name} is no model of {resource}, which is what its pods ask for"
+    TOPOLOGY_WITHOUT_TPUS = (
+        f"{names.ASK_TOPOLOGY} is ignored, since its pods ask for {{resource}} and not TPUs; "
+        f"to keep them close, use {names.ASK_DOMAIN}"
+    )
     MODEL_UNLABELLED = "no node has {name} under {key}, and its spelling there is unknown"
     CAPACITY_UNLABELLED = "no label tells {kind} capacity on {provider} nodes"
     DOMAIN_UNLABELLED = "no label that a pod may select tells the {name} of {provider} nodes"

@@ -49,6 +49,8 @@ def route(workload: Workload, policy: Policy | None, facts: Facts, decision: Dec
         decision.faults.append(f"{where}: {fault}")
     if written.asks and not written.templates:
         decision.warnings.append(f"this {workload.kind.name} has no pod template, so its annotations do nothing")
+    if policy and policy.defaults.accelerators:
+        written = telling.with_fixed_model(workload, written)
     every = _with_options(workload, written, policy, facts, decision)
     readers = telling.readers_among(written, every, decision)
     if decision.faults:
@@ -65,17 +67,15 @@ def route(workload: Workload, policy: Policy | None, facts: Facts, decision: Dec
         except UnreadableError as error:
             decision.faults.append(f"{template.name}: {error}")
             break
-        if root is not None:
-            document = put(document, template.path, root)
+        document = document if root is None else put(document, template.path, root)
+        if root is not None and (outcome.summary or routed.mode):
             summaries.setdefault(outcome.summary, []).append(template.name.removeprefix("template "))
             decision.wins.append(outcome.win)
     document = slicing.with_peers_alike(document, [each.template for each in written.templates])
     # A child's variables are its parent's doing, even where the child alone shows no reason for them.
-    if workload.owner is None and (written.earlier or summaries):
+    if workload.owner is None and (written.earlier or document is not written.document):
         document = telling.without_stale_variables(document, written, every, readers)
-    for reader in readers:
-        speaker = next(each for each in every if each.options.has_variables)
-        document = telling.with_reader(document, reader, speaker, wishes.get(speaker.pods.template.path), decision)
+    document = telling.with_readers(document, readers, every, wishes, decision)
     decision.summary = _joined(summaries)
     if workload.kind is JOB and decision.summary:
         # This spares its pods the call, unless they carry a wish.
@@ -90,8 +90,9 @@ def narrow_only(workload: Workload, policy: Policy | None, facts: Facts, decisio
     if policy is None or policy.action != "Enforce":
         return workload.object
     asked = Asked(workload.templates(workload.object)[0], NO_ASK, {})
-    pods, remarks = podsets.pod_set(workload, Written(workload.object, [asked], {}, False, []), asked), Remarks()
-    options = narrow(pods, NO_OPTIONS, policy, facts.warden, remarks)
+    written, remarks = Written(workload.object, [asked], {}, False, []), Remarks()
+    pods = podsets.pod_set(workload, written, asked)
+    options = narrow(pods, written, NO_OPTIONS, policy, facts.warden, remarks)
     if not (options.required or options.barred):
         return workload.object
     return edits.apply(edit_of(Routed(pods, options, remarks), Rendered({})), workload.object, job=False)
@@ -116,11 +117,12 @@ def _with_options(
     every = []
     for asked in written.templates:
         earlier = written.earlier.get(asked.template.path)
-        enlisted = bool((enlists and asked.template.chips > 0) or (earlier and earlier.wish and workload.owner))
-        if len(decision.faults) > _MAX_FAULTS or not (policy or asked.ask.wants_routing or enlisted):
+        follows_parent = earlier and workload.owner and (earlier.wish or earlier.edit.dynamic)
+        enlisted = bool((enlists and asked.template.chips > 0) or follows_parent)
+        if len(decision.faults) > _MAX_FAULTS or not (policy or asked.ask.wants_routing or enlisted or asked.copied):
             continue
         try:
-            routed = _routed(podsets.pod_set(workload, written, asked), enlisted, policy, facts)
+            routed = _routed(podsets.pod_set(workload, written, asked), written, enlisted, policy, facts)
         except UnreadableError as error:
             decision.faults.append(f"{asked.template.name}: {error}")
             continue
@@ -129,7 +131,7 @@ def _with_options(
     return every
 
 
-def _routed(pods: PodSet, enlisted: bool, policy: Policy | None, facts: Facts) -> Routed:
+def _routed(pods: PodSet, written: Written, enlisted: bool, policy: Policy | None, facts: Facts) -> Routed:
     remarks, options, asks = Remarks(), NO_OPTIONS, pods.ask.wants_routing
     defaults = policy.defaults if policy and takes_defaults(pods) else NO_ASK
     if asks or enlisted or defaults.wants_routing:
@@ -142,7 +144,7 @@ def _routed(pods: PodSet, enlisted: bool, policy: Policy | None, facts: Facts) -
             options = in_its_own_shape(options)
     is_routed = asks or enlisted or options.choices.lists or (options.dynamic and options.choices.own)
     if policy and policy.action == "Enforce":
-        options = narrow(pods, options, policy, facts.warden, remarks)
+        options = narrow(pods, written, options, policy, facts.warden, remarks)
     if asks and pods.template.claimed.unknown and not pods.need.chips and facts.has_state and not pods.is_child:
         remarks.warn(Why.CLAIM_UNKNOWN, name=pods.template.claimed.unknown)
     if pods.ask.together == "workload" and pods.workload.kind.role is Role.DEFERRED and not pods.template.slot.job:
@@ -240,10 +242,12 @@ def _edited(
     if policy and (options.required or options.barred) and not outcome.summary:
         outcome = replace(outcome, summary=f"kept to the nodes that policy {policy.name} allows")
     carried = {names.WISH: _text_of(wish)} if wish else {}
-    if kind.role is Role.LISTED and not template.annotations.keys().isdisjoint(names.ASKS):
+    if kind.role is Role.LISTED and outcome.summary and not template.annotations.keys().isdisjoint(names.ASKS):
         # Its pods will carry the annotation, and must not be routed anew even if their Job never reaches us.
         carried[names.DECISION] = outcome.summary
-    root = edits.apply(edit, template.root, template.slot.job, carried)
+    # A manifest that was copied from a running pod may have marks and no record.
+    root = template.root if pods.workload.owner else edits.without_marks(template.root, template.slot.job)
+    root = edits.apply(edit, root, template.slot.job, carried)
     if told:
         path = template.pod_path[len(template.path) :]
         root = put(root, path, variables.with_variables(get(root, path), told))

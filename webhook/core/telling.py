@@ -17,6 +17,7 @@ from webhook.core.workloads.ask import Values
 from webhook.core.workloads.kinds import JOBSET
 from webhook.core.workloads.needs import Needs
 from webhook.core.workloads.podsets import Written
+from webhook.core.workloads.request import Workload
 from webhook.core.workloads.templates import Template
 from webhook.core.workloads.wish import Wish, wish_text
 
@@ -38,13 +39,39 @@ def told_by_template(routed: Routed, lists: dict[str, Values]) -> Told:
     return told | variables.of_place(place, owns.pop() if len(owns) == 1 else None, pods.need.chips)
 
 
+def with_fixed_model(workload: Workload, written: Written) -> Written:
+    """A default list of accelerators is switched off where a head's argument names the workers' model."""
+    takers = [
+        each
+        for each in written.templates
+        if each.template.resource == tpu.RESOURCE
+        and each.ask.accelerators is None
+        and tpu.MODEL not in each.template.selector
+    ]
+    heads = (each.template for each in written.templates if takers and not each.template.chips)
+    if not any(_fixes(workload.arguments(head.pod_path), "TOPOROUTE_ACCELERATOR") for head in heads):
+        return written
+    off = {
+        id(each): replace(
+            each, ask=replace(each.ask, accelerators=()), copied=each.copied | {names.ASK_ACCELERATOR: ""}
+        )
+        for each in takers
+    }
+    return replace(written, templates=[off.get(id(each), each) for each in written.templates])
+
+
 def readers_among(written: Written, every: list[Routed], decision: Decision) -> list[Template]:
     """The templates with no chips that use our variables. One that fixes what is to vary is denied."""
-    speaker = next((each for each in every if each.options.has_variables), None)
-    routed = {each.pods.template.path for each in every if each.mode}
-    others = [each.template for each in written.templates if each.template.path not in routed]
-    if speaker is None or not others:
+    speaker = _speaker_among(every)
+    if speaker is None:
         return []
+    # A head may be routed by annotations of its own, and still be told of its workers.
+    workers = {
+        each.pods.template.path
+        for each in every
+        if each.mode and (each.pods.need.chips or each.mode.books or each.options.has_variables)
+    }
+    others = [each.template for each in written.templates if each.template.path not in workers]
     choices, workload = speaker.options.choices, speaker.pods.workload
     varying = [(names.ASK_RESIZE, "TOPOROUTE_TOPOLOGY")] * choices.resize
     varying += [(names.ASK_ACCELERATOR, "TOPOROUTE_ACCELERATOR")] * (len(choices.lists.get(tpu.MODEL, ())) > 1)
@@ -77,7 +104,22 @@ def with_late_workers(wishes: dict[Path, Wish], readers: list[Template], documen
     return {path: replace(wish, parts=late[id(wish.parts)]) for path, wish in wishes.items()}
 
 
-def with_reader(document: Json, reader: Template, speaker: Routed, wish: Wish | None, decision: Decision) -> Json:
+def with_readers(
+    document: Json, readers: list[Template], every: list[Routed], wishes: dict[Path, Wish], decision: Decision
+) -> Json:
+    if speaker := readers and _speaker_among(every):
+        for reader in readers:
+            document = _with_reader(document, reader, speaker, wishes.get(speaker.pods.template.path), decision)
+    return document
+
+
+def _speaker_among(every: list[Routed]) -> Routed | None:
+    """The template that a head is told of. Beside TPUs, one with GPUs only helps them."""
+    told = (each for each in every if each.options.has_variables)
+    return min(told, key=lambda each: each.pods.need.resource != tpu.RESOURCE, default=None)
+
+
+def _with_reader(document: Json, reader: Template, speaker: Routed, wish: Wish | None, decision: Decision) -> Json:
     """It is told what the workers are. Where that is still open, it waits with their gang and is told with them."""
     choices, workers = speaker.options.choices, speaker.pods.template
     told = told_by_template(speaker, choices.lists)

@@ -65,6 +65,10 @@ def options_of(pods: PodSet, defaults: Ask, facts: Facts, remarks: Remarks) -> O
         if ask.wants_routing:
             remarks.deny(Why.CHIPS_NOT_WHOLE, resource=pods.need.resource)
         return NO_OPTIONS
+    if ask.topologies and pods.need.resource not in ("", tpu.RESOURCE):
+        remarks.warn(Why.TOPOLOGY_WITHOUT_TPUS, resource=pods.need.resource)
+        ask = replace(ask, topologies=())
+        pods = replace(pods, ask=ask)
     listed = listed_for(pods, defaults, remarks)
     lists = listed.lists | implied_for(pods, listed.lists, facts)
     own_topologies = (
@@ -151,16 +155,17 @@ def _check_group(pods: PodSet, remarks: Remarks) -> None:
 
 
 def _is_dynamic(pods: PodSet, family: hardware.Family | None, default: str | None, can_slice: bool) -> bool:
+    # A child stays so even if the default has gone since, for its parent has given up its exclusive placement.
+    if pods.ask.dynamic == "true" or (pods.earlier and pods.earlier.dynamic and pods.is_child):
+        return True
     mode = pods.ask.dynamic or default
-    if pods.ask.dynamic == "true" or mode == "false":
-        return mode == "true"
-    if family is None or pods.need.resource != tpu.RESOURCE:
+    if mode == "false" or family is None or pods.need.resource != tpu.RESOURCE:
         return False
     as_default = mode == "true" and (family.sub_slices or (family.partitions and pods.queued))
     if as_default or not family.partitions:
         return as_default  # A default counts only where it can work.
     if pods.earlier and pods.is_child:
-        return pods.earlier.dynamic
+        return False
     declared, selected = tpu.OWN_SHAPE in pods.template.annotations, pods.baseline(tpu.TOPOLOGY) is not None
     if declared and not (selected and pods.queued):
         return not selected  # It is written for dynamic slicing already, or runs in a Slice made by hand.

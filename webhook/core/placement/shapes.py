@@ -64,8 +64,7 @@ def _shapes(job: Listing, remarks: Remarks) -> Shapes:
         if job.listed and not job.quiet and job.listed != (own,):
             remarks.warn(Why.IDLE_NODES_HAVE_NO_SHAPE, listed=job.listed, own=own)
         return Shapes(own, counts=counts)
-    # Under dynamic slicing the baseline is the shape to carve out, and says nothing of the pool.
-    first = None if job.dynamic or (job.resize and baseline in job.listed) else baseline
+    first = _first(job, baseline, own)
     if not first and (job.listed[:1] == (ANY_LARGER,) or (job.by_model and not (job.listed or declared))):
         first = own
     if not first and job.quiet and not job.dynamic and declared:
@@ -83,6 +82,14 @@ def _shapes(job: Listing, remarks: Remarks) -> Shapes:
         remarks.warn(Why.STAR_ADDS_NOTHING, reason=_why_none_larger(job, builds[0]))
     named = tuple(shape for shape in found if shape in wanted) if ANY_LARGER in wanted else None
     return _gathered(job, builds, found, Shapes(own, counts=counts, named=named))
+
+
+def _first(job: Listing, baseline: str | None, own: str) -> str | None:
+    """What goes ahead of the list."""
+    if not job.dynamic:
+        return None if job.resize and baseline in job.listed else baseline
+    # The baseline is then the shape to carve out, and says nothing of the pool. But no default may cost a job its own.
+    return own if job.quiet and job.listed and not job.resize else None
 
 
 def _suitable(

@@ -32,12 +32,12 @@ def judge(workload: Workload, document: Json, policy: Policy) -> list[Violation]
         return []  # An eviction withdraws the flavor's selector, which bares whatever list was there.
     templates = workload.templates(document)
     breaches = list(_breaches(workload, document, templates, policy))
-    total, grew = _total_chips(templates), True
+    total, grew = total_chips(templates), True
     if workload.old is not None:
         before = workload.templates(workload.old)
         known = set(_breaches(workload, workload.old, before, policy)) if breaches else set()
         breaches = [breach for breach in breaches if breach not in known]
-        grew = total > _total_chips(before)
+        grew = total > total_chips(before)
     if grew and is_too_many(policy.rules, total):
         most = policy.rules.max_chips
         breaches.append(("maxChips", f"the workload takes {total} chips, and the most allowed is {most}"))
@@ -53,7 +53,7 @@ def _message(workload: Workload, policy: Policy, rule: str, what: str) -> str:
     return f"policy {shown(policy.name)}, rule {rule}: {what}"
 
 
-def _total_chips(templates: list[Template]) -> int:
+def total_chips(templates: list[Template]) -> int:
     """A part of a GPU counts as one."""
     return sum(
         (max(0, each.chips) + _parts_of(each)) * (1 if each.pods is None else each.pods) * each.copies

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from webhook.core.placement.lists import own_routes
 from webhook.core.placement.options import Options
-from webhook.core.policy.judge import is_filled_in_later
+from webhook.core.policy.judge import is_filled_in_later, total_chips
 from webhook.core.policy.rules import LabelRule, is_oversize, is_too_many, label_rules
 from webhook.core.policy.spec import Policy, Rules
 from webhook.core.providers import tpu
@@ -19,16 +19,15 @@ from webhook.core.reasons import Remarks, Why, because
 from webhook.core.render.words import choice_text
 from webhook.core.selectors import ANY_VALUE, Bounds, possible_values
 from webhook.core.workloads.ask import Values
-from webhook.core.workloads.podsets import PodSet
+from webhook.core.workloads.podsets import PodSet, Written
 from webhook.core.workloads.wish import Choices
 
 Forbidden = dict[str, dict[str | None, str]]  # By label and value: the rule.
 
 
-def narrow(pods: PodSet, options: Options, policy: Policy, warden: bool, remarks: Remarks) -> Options:
-    rules, resource, copies = policy.rules, pods.need.resource, pods.template.copies
-    cloud = pods.workload.cloud
-    choices, forbidden = allowed_choices(options.choices, rules, resource, copies, cloud)
+def narrow(pods: PodSet, written: Written, options: Options, policy: Policy, warden: bool, remarks: Remarks) -> Options:
+    rules, resource, cloud = policy.rules, pods.need.resource, pods.workload.cloud
+    choices, forbidden = allowed_beside(pods, written, options.choices, rules)
     for key, dropped in forbidden.items():
         # Warn of what the user named. What `*` or a default added goes quietly.
         said = pods.ask.topologies if key == tpu.TOPOLOGY else (pods.ask.constraints or {}).get(key)
@@ -41,6 +40,8 @@ def narrow(pods: PodSet, options: Options, policy: Policy, warden: bool, remarks
                 remarks.warn(Why.DROPPED, choice=choice_text(key, (value,)), left=choices.lists[key], reason=reason)
     pools = tuple(each for each in options.open_pools if not _forbidding(choices, rules, resource, 1, each))
     options = replace(options, choices=choices, open_pools=pools)
+    if options.dynamic and not pods.queued and (rules.allowed_topologies or rules.max_oversize is not None):
+        options = options.with_open_pools()  # To leave the pool open would break either rule.
     if not (rules.required_node_labels or rules.exclude_node_pools or pods.queued):
         return options
     if rules.exclude_node_pools and not cloud.pools and resource and not pods.workload.owner:
@@ -49,6 +50,16 @@ def narrow(pods: PodSet, options: Options, policy: Policy, warden: bool, remarks
     routes = [route | listed for route in own_routes(pods, choices.lists, options.cleared)]
     required = dict(rules.required_node_labels) | _bounds_for_kueue(pods, options, rules, warden, routes)
     return replace(options, required=_needed(required, routes), barred=_barred(rules, routes, cloud))
+
+
+def allowed_beside(pods: PodSet, written: Written, choices: Choices, rules: Rules) -> tuple[Choices, Forbidden]:
+    """The slices that are resized share equally the chips which the workload's other templates leave them."""
+    slices = pods.template.copies
+    if choices.resize and rules.max_chips is not None and len(written.templates) > 1:
+        slices = sum(each.template.copies for each in written.templates if each.ask.resize)
+        taken = total_chips([each.template for each in written.templates if not each.ask.resize])
+        rules = replace(rules, max_chips=rules.max_chips - taken)
+    return allowed_choices(choices, rules, pods.need.resource, slices, pods.workload.cloud)
 
 
 def allowed_choices(

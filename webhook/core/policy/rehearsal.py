@@ -3,7 +3,7 @@
 from webhook.core.decision import Violation
 from webhook.core.inventory.snapshot import Facts
 from webhook.core.placement.options import options_of, takes_defaults
-from webhook.core.policy.narrow import allowed_choices
+from webhook.core.policy.narrow import allowed_beside
 from webhook.core.policy.spec import Policy
 from webhook.core.reasons import Remarks
 from webhook.core.render.words import choice_text
@@ -23,7 +23,7 @@ def would_drop(workload: Workload, policy: Policy, facts: Facts, reported: list[
         if (pods.earlier and workload.owner) or pods.is_child or not (pods.ask.wants_routing or defaults.wants_routing):
             continue
         choices = options_of(pods, defaults, facts, Remarks()).choices
-        _, forbidden = allowed_choices(choices, policy.rules, pods.need.resource, pods.template.copies, workload.cloud)
+        _, forbidden = allowed_beside(pods, written, choices, policy.rules)
         for key, rules in forbidden.items():
             for rule in dict.fromkeys(each for each in rules.values() if each not in known):
                 choice = choice_text(key, tuple(value for value in rules if rules[value] == rule))

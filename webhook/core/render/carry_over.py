@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from webhook.core import names
 from webhook.core.providers import tpu
-from webhook.core.providers.gke.slicing import without_pool_exclusivity
+from webhook.core.providers.gke.slicing import exclusive_on_pool, with_pool_exclusivity, without_pool_exclusivity
 from webhook.core.render import edit as edits
 from webhook.core.render import variables
 from webhook.core.render.affinity import NO_ADDITIONS, with_additions, without_additions
@@ -14,7 +14,6 @@ from webhook.core.tree import EMPTY, Json, get, put, updated
 from webhook.core.workloads.ask import users_annotations
 from webhook.core.workloads.kinds import Kind, Role
 from webhook.core.workloads.needs import read_needs
-from webhook.core.workloads.podsets import exclusive_key
 from webhook.core.workloads.templates import POD_OF_JOB, Template, read_templates, required_terms
 
 
@@ -67,12 +66,13 @@ def _scheduling(kind: Kind, document: Json) -> list[object]:
 
 
 def _shared_as_before(kind: Kind, new: Json, old: Json, before: dict[str, Template]) -> Json:
-    """Take off again the exclusive placement that dynamic slicing took off."""
-    has_come_back = exclusive_key(get(new, ANNOTATIONS) or EMPTY) and not exclusive_key(get(old, ANNOTATIONS) or EMPTY)
-    if not (has_come_back and any((edit := edits.stored_edit(was.root)) and edit.dynamic for was in before.values())):
+    """For the exclusive placement that dynamic slicing took off the object."""
+    dynamic = [edit for was in before.values() if (edit := edits.stored_edit(was.root)) and edit.dynamic]
+    if dynamic and kind.role is Role.DEFERRED and scheduling_differs(kind, new, old):
+        # It is routed anew, and may no longer be dynamic.
+        return with_pool_exclusivity(new, [key for edit in dynamic for key in edit.exclusive])
+    if not dynamic or exclusive_on_pool(old):
         return new
-    if kind.role is Role.DEFERRED and scheduling_differs(kind, new, old):
-        return new  # It is routed anew, and may no longer be dynamic.
     keepers = {name for name, was in before.items() if get(was.root, (*ANNOTATIONS, names.EXCLUSIVE))}
     return without_pool_exclusivity(new, (each for each in read_templates(kind, new) if each.name in keepers))
 

@@ -5,6 +5,7 @@ how a second pass comes to the same result, and how an UPDATE keeps what CREATE 
 format: add fields with defaults, and change none.
 """
 
+from functools import cache
 from typing import Literal
 
 import msgspec
@@ -46,6 +47,7 @@ class Edit(Struct, omit_defaults=True, rename="camel"):
     settled: dict[str, str] = {}  # Selector values that Kueue or a resize has decided.
     group: Group | None = None
     dropped: tuple[str, ...] = ()  # The topologies in which Kueue could not run it.
+    exclusive: tuple[str, ...] = ()  # Exclusive placement that was taken off an editable object, for dynamic slicing.
     confined: bool = False  # Kueue is asked to keep each slice whole.
 
     def maps(self, job: bool) -> list[tuple[Path, Changes]]:
@@ -68,6 +70,7 @@ def changes_to(current: Json, wanted: dict[str, str | None] | dict[str, int]) ->
     return {key: (current.get(key), value) for key, value in wanted.items() if current.get(key) != value}
 
 
+@cache
 def marks(job: bool) -> list[tuple[Path, tuple[str, ...]]]:
     """The keys that only toporoute writes, apart from the decision."""
     pod = POD_OF_JOB if job else ()
@@ -77,6 +80,13 @@ def marks(job: bool) -> list[tuple[Path, tuple[str, ...]]]:
         ((*pod, *ANNOTATIONS), (names.PLACE, names.WISH)),
         ((*pod, *LABELS), (names.GANG_LABEL, names.TIER_LABEL, names.ROUTED_LABEL)),
     ]
+
+
+def without_marks(root: Json, job: bool) -> Json:
+    for path, keys in marks(job):
+        if (present := get(root, path)) and not present.keys().isdisjoint(keys):
+            root = updated(root, path, dict.fromkeys(keys))
+    return root
 
 
 def selector_path(job: bool) -> Path:
@@ -175,8 +185,7 @@ def undo(edit: Edit, root: Json, job: bool, keep_asks: bool) -> Json:
             if current.get(key) == now and not (keep_asks and key in names.ASKS)
         }
         root = updated(root, path, restored)
-    for path, keys in marks(job):
-        root = updated(root, path, dict.fromkeys(keys))
+    root = without_marks(root, job)
     if edit.tolerations and (present := get(root, tolerations_path(job))):
         kept = [each for each in present if each not in edit.tolerations]
         root = updated(root, tolerations_path(job)[:-1], {"tolerations": kept or None})

@@ -149,6 +149,7 @@ def edit_of(routed: Routed, outcome: Rendered, wish: Wish | None = None) -> Edit
         dynamic=options.dynamic,
         settled=routed.settled | (_own_shape_kept(routed) if is_seen_by_kueue else {}),
         dropped=options.dropped,
+        exclusive=slicing.exclusive,
         confined=slicing.confined and not options.dynamic,
         group=Group(need.resource, need.chips, need.pods)
         if template.per_slice or (pods.earlier and pods.earlier.group)
@@ -245,6 +246,9 @@ def _kept(routed: Routed, options: Options, mode: Mode) -> Lists:
             selected |= {key: lists[key] for key in lists if key in capacity.LABELS or key in MODEL_LABELS}
         first = selected | warden.first_choice(options.choices, _own_shape_kept(routed))
         return {key: first[key] for key in lists if key in first}
+    if options.choices.resize and options.shapes and routed.pods.workload.kind.role is Role.DEFERRED:
+        # A CronJob's Jobs are sized one by one. Until then its pod count suits only its own shape.
+        return lists | {tpu.TOPOLOGY: (options.choices.own,)}
     keys = _cut_keys(routed, mode)
     return lists | warden.first_choice(options.choices, routed.settled, keys) if keys else lists
 

@@ -3,11 +3,11 @@
 from msgspec import Struct
 
 from webhook.core import names, selectors
-from webhook.core.providers import tpu
 from webhook.core.render import edit as edits
 from webhook.core.render.edit import ANNOTATIONS, Edit, Group
 from webhook.core.tree import EMPTY, Json, Path, get, put, updated
-from webhook.core.workloads.ask import NO_ASK, Ask, annotation_text, parse_ask
+from webhook.core.workloads.addressing import copied_down, is_addressed, without_others_hardware
+from webhook.core.workloads.ask import NO_ASK, Ask, parse_ask
 from webhook.core.workloads.kinds import JOB, JOBSET, POD, Role
 from webhook.core.workloads.request import Workload
 from webhook.core.workloads.templates import POD_OF_JOB, Template, group_kind, template_paths
@@ -113,11 +113,16 @@ def read(workload: Workload) -> Written:
     outer = parse_ask(annotations)
     faults = [(workload.kind.name, fault) for fault in outer.faults]
     templates = workload.templates(document)
-    addressed = {each.path for each in templates if outer is not NO_ASK and _is_addressed(each)}
+    addressed = {each.path: each.resource for each in templates if outer is not NO_ASK and is_addressed(each)}
+    resources = set(filter(None, addressed.values()))
     found = []
     for template in templates:
-        meant = not addressed or template.path in addressed
-        ask = outer if meant else NO_ASK
+        said, ask = (annotations, outer) if not addressed or template.path in addressed else (EMPTY, NO_ASK)
+        if len(resources) > 1 and template.resource and not outer.faults:
+            said = without_others_hardware(said, outer, template.resource, resources - {template.resource})
+            ask = parse_ask(said)
+        # Even what only switches a default off, since the children would take that default.
+        copied = copied_down(said, template) if ask is not NO_ASK and template.path else {}
         inner = [template.root, template.pod] if template.slot.job else [template.pod]
         for level in inner if template.path else inner[1:]:
             if "metadata" in level and (own := parse_ask(get(level, ANNOTATIONS))) is not NO_ASK:
@@ -125,8 +130,6 @@ def read(workload: Workload) -> Written:
                 ask = own.over(ask)
         if workload.old is not None and not ask.wants_routing and template.path in earlier:
             document, template = _with_filled_selector(workload, document, template, earlier[template.path].edit)
-        is_copied = outer is not NO_ASK and meant and template.path and ask.wants_routing
-        copied = _copied_down(annotations, template) if is_copied else {}
         found.append(Asked(template, ask, copied))
     return Written(document, found, earlier, outer.wants_routing, faults)
 
@@ -183,23 +186,6 @@ def _with_filled_selector(workload: Workload, document: Json, template: Template
         document, path, {key: current.get(key) for key, (was, _) in edit.selector.items() if was is None}
     )
     return document, next(each for each in workload.templates(document) if each.path == template.path)
-
-
-def _is_addressed(template: Template) -> bool:
-    """Whether the object's annotations are meant for this template, and not for a CPU head beside it."""
-    if (
-        template.resource
-        or template.claimed.unknown
-        or tpu.TOPOLOGY in template.selector
-        or tpu.OWN_SHAPE in template.annotations
-    ):
-        return True
-    return any(each["key"] == tpu.TOPOLOGY for term in template.terms() for each in term.get("matchExpressions") or ())
-
-
-def _copied_down(annotations: Json, template: Template) -> dict[str, str | None]:
-    present = get(template.root, ANNOTATIONS) or EMPTY
-    return {key: annotation_text(annotations[key]) for key in names.ASKS if key in annotations and key not in present}
 
 
 def _is_grouped(workload: Workload, template: Template, earlier: Edit | None) -> bool:

@@ -17,7 +17,7 @@ from webhook.core.reasons import Remarks, Why
 from webhook.core.render import edit as edits
 from webhook.core.render.edit import ANNOTATIONS
 from webhook.core.tree import EMPTY, Json, get, put, updated
-from webhook.core.workloads.kinds import JOBSET
+from webhook.core.workloads.kinds import JOBSET, Role
 from webhook.core.workloads.podsets import PodSet
 from webhook.core.workloads.templates import Template
 
@@ -28,6 +28,7 @@ class Slicing(Struct, frozen=True):
     pod_annotations: Texts = {}
     annotations: Texts = {}
     cleared: tuple[str, ...] = ()  # Labels that it must not select.
+    exclusive: tuple[str, ...] = ()  # As in `Edit`.
     confined: bool = False  # Kueue is asked to keep each slice whole.
 
 
@@ -54,10 +55,19 @@ def slicing_of(pods: PodSet, options: Options, facts: Facts, remarks: Remarks) -
     return Slicing(declared | (request or {}), confined=confined) if declared or confined else _WHOLE_POOL
 
 
+def exclusive_on_pool(holder: Json) -> tuple[str, ...]:
+    return tuple(key for key in names.EXCLUSIVE_KEYS if get(holder, (*ANNOTATIONS, key)) == gke.NODE_POOL)
+
+
+def with_pool_exclusivity(document: Json, keys: Iterable[str]) -> Json:
+    written = get(document, ANNOTATIONS) or EMPTY
+    return updated(document, ANNOTATIONS, {key: gke.NODE_POOL for key in keys if key not in written})
+
+
 def without_pool_exclusivity(document: Json, keepers: Iterable[Template]) -> Json:
     """Off the object. It may be all that keeps a slice of the `keepers` in one pool, so they get it for their own."""
     written = get(document, ANNOTATIONS) or EMPTY
-    ours = [key for key in names.EXCLUSIVE_KEYS if written.get(key) == gke.NODE_POOL]
+    ours = exclusive_on_pool(document)
     handed = {key: written[key] for key in (names.EXCLUSIVE, names.EXCLUSIVE_BY_SELECTOR) if key in written}
     for template in keepers if names.EXCLUSIVE in ours else ():
         if template.slot.job and not get(template.root, (*ANNOTATIONS, names.EXCLUSIVE)):
@@ -83,7 +93,10 @@ def _by_annotations(pods: PodSet, options: Options, own: str, facts: Facts, rema
     declared: Texts = {tpu.OWN_SHAPE: own}
     cleared: tuple[str, ...] = () if tpu.TOPOLOGY in options.choices.lists else (tpu.TOPOLOGY,)
     # On the object itself, the evaluator removes it.
-    exclusive = [key for key in names.EXCLUSIVE_KEYS if get(template.root, (*ANNOTATIONS, key)) == gke.NODE_POOL]
+    removed: Texts = dict.fromkeys(exclusive_on_pool(template.root)) if template.path else {}
+    to_put_back: tuple[str, ...] = ()
+    if pods.workload.kind.role is Role.DEFERRED:
+        to_put_back = exclusive_on_pool(pods.workload.object) or (pods.earlier.exclusive if pods.earlier else ())
     if options.is_carved:
         cleared += (gke.PLACEMENT_POLICY,)
         declared |= _partition_request(pods, options, own, facts, remarks)
@@ -91,7 +104,7 @@ def _by_annotations(pods: PodSet, options: Options, own: str, facts: Facts, rema
         declared |= _sub_slice_request(pods, options, own, facts, remarks)
     written = template.annotations | declared
     confined = tpu.sub_slice_label(own) in (written.get(names.KUEUE_REQUIRED), written.get(names.KUEUE_SLICE_LEVEL))
-    return Slicing(declared, dict.fromkeys(exclusive) if template.path else {}, cleared, confined)
+    return Slicing(declared, removed, cleared, to_put_back, confined)
 
 
 def _sub_slice_request(pods: PodSet, options: Options, own: str, facts: Facts, remarks: Remarks) -> Texts:
