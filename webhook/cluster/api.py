@@ -6,6 +6,7 @@ they cost three times the memory, and decode every field.
 
 import os
 import selectors
+import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -16,6 +17,7 @@ import msgspec
 import urllib3
 import yaml
 from kubernetes import client, config
+from urllib3.util import create_urllib3_context
 
 DEFAULT_NAMESPACE = "toporoute-system"
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
@@ -53,12 +55,13 @@ class Api:
                 contexts, current = config.list_kube_config_contexts(kubeconfig)
                 current = next((each for each in contexts if each["name"] == context), current)
                 self.own_namespace = current["context"].get("namespace")
+            settings.connection_pool_maxsize = _CONNECTIONS
+            settings.retries = False  # Callers know which of their calls are safe to repeat.
+            self._client = client.ApiClient(settings)
+            _trust_as_kubectl_does(self._client.rest_client.pool_manager.connection_pool_kw)
         except (config.ConfigException, OSError, TypeError, yaml.YAMLError) as error:
             raise ApiError(0, f"cannot use {kubeconfig or 'the ServiceAccount'} to reach a cluster: {error}") from error
         self.namespace = self.own_namespace or DEFAULT_NAMESPACE  # The webhook's.
-        settings.connection_pool_maxsize = _CONNECTIONS
-        settings.retries = False  # Callers know which of their calls are safe to repeat.
-        self._client = client.ApiClient(settings)
         self._client.user_agent = "toporoute"  # Audit logs and managed fields go by this.
 
     def call(
@@ -128,6 +131,18 @@ class Api:
             if response is not None and not response.isclosed():
                 response.close()  # A stream left half read must not go back to the pool.
                 response.release_conn()
+
+
+def _trust_as_kubectl_does(options: dict[str, Any]) -> None:
+    """By chain, date and name. Python also wants key identifiers, which the CAs of older GKE and EKS clusters lack."""
+    context = create_urllib3_context(cert_reqs=options["cert_reqs"], verify_flags=ssl.VERIFY_X509_PARTIAL_CHAIN)
+    if not options["ca_certs"]:
+        context.load_default_certs()
+    # Once, or each new connection would replace them under the others.
+    certificate, key = options.pop("cert_file"), options.pop("key_file")
+    if certificate:
+        context.load_cert_chain(certificate, key)
+    options["ssl_context"] = context
 
 
 class _Status(msgspec.Struct):
