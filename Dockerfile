@@ -1,5 +1,5 @@
-# Any base with python3 (3.11, as pinned in constraints.txt) and its venv module will do.
-ARG BASE_IMAGE=python:3.11-slim
+# Any base with python3 (3.14 or later) and its venv module will do.
+ARG BASE_IMAGE=python:3.14-slim
 
 FROM ${BASE_IMAGE} AS build
 WORKDIR /src

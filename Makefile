@@ -36,7 +36,7 @@ chaos: .venv/.dev
 	$(BIN)/python -m bench.chaos $(ARGS)
 
 fuzz: .venv/.dev
-	$(BIN)/pip install --quiet --constraint constraints.txt atheris
+	$(BIN)/pip install --quiet --constraint constraints.txt atheris==3.1.0
 	$(BIN)/python -m tests.fuzz $(ARGS)
 
 manifests: .venv/.dev

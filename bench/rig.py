@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import urllib3
 
@@ -24,7 +24,6 @@ from sandbox.processes import Process, free_port, listening
 from sandbox.programs import program
 from webhook.cluster.certificates import LOOPBACK, renewed
 
-T = TypeVar("T")
 HERE = Path(__file__).parent
 TOPOROUTE = Path(sys.executable).with_name("toporoute")
 # Each run numbers its requests from a range of its own, wider than the generator's limit on a run.
@@ -42,7 +41,7 @@ class Server:
     def url(self) -> str:
         return f"https://127.0.0.1:{self.port}"
 
-    def at(self, path: str) -> "Server":
+    def at(self, path: str) -> Server:
         return replace(self, path=path)
 
     def megabytes(self) -> float:
@@ -85,7 +84,7 @@ class Rig:
         self.authority, self._certificate, self._key = (directory / name for name in ("ca.crt", "tls.crt", "tls.key"))
         self.http = urllib3.PoolManager(ca_certs=str(self.authority), retries=False, timeout=60, maxsize=2)
 
-    def size(self, full: T, quick: T) -> T:
+    def size[T](self, full: T, quick: T) -> T:
         return quick if self._quick else full
 
     def on_server_core(self) -> contextlib.AbstractContextManager[None]:

@@ -134,7 +134,7 @@ class Client:
     def ready(self) -> bool:
         try:
             self._send("GET", "/readyz")
-        except (Refused, urllib3.exceptions.HTTPError):
+        except Refused, urllib3.exceptions.HTTPError:
             return False
         return True
 

@@ -7,11 +7,9 @@ import socket
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 from sandbox.waiting import wait_for
-
-T = TypeVar("T")
 
 # The shell becomes the program, leaving behind a reader of a pipe that only the parent holds. However the
 # parent ends, the pipe closes and the reader kills the process group. PR_SET_PDEATHSIG would miss
@@ -62,7 +60,7 @@ class Process:
     def running(self) -> bool:
         return self._child.poll() is None
 
-    def wait_until(self, condition: Callable[[], T | None], what: str, timeout: float = 60) -> T:
+    def wait_until[T](self, condition: Callable[[], T | None], what: str, timeout: float = 60) -> T:
         """Like `wait_for`, but gives up as soon as the program exits, and shows the end of its log."""
 
         def checked() -> T | None:

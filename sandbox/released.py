@@ -12,5 +12,5 @@ def unpack(directory: Path) -> Path:
     command = ["git", "-C", str(Path(__file__).parents[1]), "archive", COMMIT, "webhook", "manifests/install.yaml"]
     archive = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(directory, filter="data")
+        files.extractall(directory)
     return directory

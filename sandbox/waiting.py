@@ -2,12 +2,9 @@
 
 import time
 from collections.abc import Callable
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
-def wait_for(condition: Callable[[], T | None], what: str, timeout: float = 60) -> T:
+def wait_for[T](condition: Callable[[], T | None], what: str, timeout: float = 60) -> T:
     """Return the first truthy result of `condition`, or raise TimeoutError naming `what`."""
     deadline = time.monotonic() + timeout
     pause = 0.01

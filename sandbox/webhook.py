@@ -41,7 +41,7 @@ _PROBE = {
 class Replica:
     """One `toporoute serve`. `pid` is its parent process; `log` has its output and its errors."""
 
-    def __init__(self, webhook: "Webhook", log: Path) -> None:
+    def __init__(self, webhook: Webhook, log: Path) -> None:
         self.port = free_port()
         self.url = f"https://127.0.0.1:{self.port}"
         self.log = log
@@ -89,7 +89,7 @@ class Replica:
     def _ready(self) -> bool:
         try:
             return self.get("/readyz").status == 200
-        except (Refused, KeyError, urllib3.exceptions.HTTPError):  # No Secret yet, an empty one, or no server.
+        except Refused, KeyError, urllib3.exceptions.HTTPError:  # No Secret yet, an empty one, or no server.
             return False
 
 

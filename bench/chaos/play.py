@@ -11,7 +11,6 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
 
 import urllib3
 
@@ -28,7 +27,6 @@ _FAULT_EVERY = 6  # Workloads.
 _LASTS_SECONDS = 3.0
 _GIVE_UP_SECONDS = 150.0
 _FAILURES = (Refused, urllib3.exceptions.HTTPError)
-T = TypeVar("T")
 
 
 def _restart(replica: Replica) -> None:
@@ -113,7 +111,7 @@ class Play:
             if run := referee.runs.get(spec.name):
                 self._end(side, run)
 
-    def _fault_order(self) -> "itertools.chain[str]":
+    def _fault_order(self) -> itertools.chain[str]:
         common = ["not ready", "drain", "delete node", "recreate pool", "evict", "suspend", "roll out"]
         # Restarts under two minutes apart keep client-go at its longest back-off, which blinds Kubernetes itself.
         others = [[], ["kill replica"], [], ["kill replica", "quota"], [], ["kill replica"], []]
@@ -260,7 +258,7 @@ class Play:
         runs = self.referees[ROUTED].runs.values()
         return self._pick.choice([run.spec.name for run in runs if kinds is None or run.spec.kind in kinds] or [""])
 
-    def _patchers(self, name: str) -> "list[partial[Object]]":
+    def _patchers(self, name: str) -> list[partial[Object]]:
         found = []
         for side, referee in self.referees.items():
             if run := referee.runs.get(name):
@@ -297,7 +295,7 @@ class Play:
         for call in calls:
             heapq.heappush(self._later, (self._now() + seconds, next(self._numbers), call))
 
-    def _persist(self, call: Callable[[], T]) -> T | None:
+    def _persist[T](self, call: Callable[[], T]) -> T | None:
         """Try again through an outage. What is already so, or already gone, is fine."""
         for tries_left in reversed(range(100)):
             try:

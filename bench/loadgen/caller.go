@@ -21,7 +21,7 @@ type request struct {
 }
 
 func readRequests() (requests []request) {
-	for _, body := range bytes.Split(bytes.TrimSpace(must(os.ReadFile(*bodies))), []byte("\n")) {
+	for body := range bytes.SplitSeq(bytes.TrimSpace(must(os.ReadFile(*bodies))), []byte("\n")) {
 		const head = "POST %s HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s"
 		r := request{text: fmt.Appendf(nil, head, *path, len(body), body)}
 		for at := 0; ; at += len(marker) {

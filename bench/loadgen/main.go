@@ -66,9 +66,7 @@ func main() {
 	timedFrom := began.Add(*warmUp)
 	end := timedFrom.Add(*duration)
 	for range *connections {
-		callers.Add(1)
-		go func() {
-			defer callers.Done()
+		callers.Go(func() {
 			c := caller{trust: trust}
 			if !*fresh {
 				if err := c.connect(); err != nil {
@@ -91,7 +89,7 @@ func main() {
 					return
 				}
 			}
-		}()
+		})
 	}
 	callers.Wait()
 	seconds, busy := time.Since(timedFrom).Seconds(), (cpuSeconds()-cpuBefore)/time.Since(began).Seconds()

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct, field
 
 from webhook.cli.documents import Document, UnusableInput, objects_in, read_documents, title
-from webhook.cli.inputs import Command, cluster_options, convert, load_policy, load_store
+from webhook.cli.inputs import cluster_options, convert, load_policy, load_store
 from webhook.core import names
 from webhook.core.decision import Decision
 from webhook.core.evaluate import evaluate
@@ -46,7 +46,7 @@ class Admitted(Struct, frozen=True):
         return self.decision.warnings + [each.message + suffix for each in self.decision.violations if tolerated]
 
 
-def admission_options(command: Command) -> Command:
+def admission_options[Command: Callable[..., Any]](command: Command) -> Command:
     options: list[Callable[[Any], Any]] = [
         click.argument("files", nargs=-1, required=True, metavar="FILE..."),
         cluster_options,

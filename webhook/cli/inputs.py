@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
@@ -20,11 +20,9 @@ if TYPE_CHECKING:
 
 _CONTEXT = "toporoute.context"
 _NAMESPACED = (PODS, JOBS, CLAIMS, DEVICE_CLAIMS, DEVICE_TEMPLATES)
-Command = TypeVar("Command", bound=Callable[..., Any])
-Result = TypeVar("Result")
 
 
-def cluster_options(command: Command) -> Command:
+def cluster_options[Command: Callable[..., Any]](command: Command) -> Command:
     text = "A context of the kubeconfig, in place of its current one."
     command = click.option("--context", metavar="NAME", expose_value=False, callback=_keep_context, help=text)(command)
     command = click.option("--kubeconfig", metavar="FILE", help="Read a live cluster.")(command)
@@ -47,7 +45,7 @@ def has_usual_cluster() -> bool:
     return bool(_usual_kubeconfig()) or "KUBERNETES_SERVICE_HOST" in os.environ
 
 
-def with_api(kubeconfig: str | None, use: Callable[["Api"], Result]) -> Result:
+def with_api[Result](kubeconfig: str | None, use: Callable[[Api], Result]) -> Result:
     """The client is imported here, because that takes longer than all the rest of an offline command."""
     from webhook.cluster.api import Api, ApiError
 

@@ -55,7 +55,7 @@ def _identity(document: Json) -> tuple[Kind | None, object, object]:
     return kind_of(document), get(metadata, ("name",)), get(metadata, ("namespace",)) or "default"
 
 
-def _get(api: "Api", reference: Reference, namespace: str) -> tuple[str, Json | None]:
+def _get(api: Api, reference: Reference, namespace: str) -> tuple[str, Json | None]:
     from webhook.cluster.api import ApiError
 
     try:

@@ -33,7 +33,7 @@ def release(kubeconfig: str | None, only_if_uninstalled: bool) -> None:
     sys.exit(with_api(kubeconfig or None, lambda api: _release(api, only_if_uninstalled)))
 
 
-def _release(api: "Api", only_if_uninstalled: bool) -> int:
+def _release(api: Api, only_if_uninstalled: bool) -> int:
     from webhook.cluster.releasing import is_installed, release_all
     from webhook.tools.release import Leftover
 

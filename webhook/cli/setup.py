@@ -10,7 +10,7 @@ import msgspec
 
 from webhook.cli import yaml_text
 from webhook.cli.documents import UnusableInput, objects_in, read_documents
-from webhook.cli.inputs import Command, check_one_cluster, convert, with_api
+from webhook.cli.inputs import check_one_cluster, convert, with_api
 from webhook.core.text import is_object_name, quoted
 from webhook.core.tree import Json, get
 from webhook.core.workloads.schema import typed
@@ -59,7 +59,9 @@ def _request_and_limit(_: click.Context, parameter: click.Parameter, text: str) 
     return request, limit
 
 
-def _size_options(name: str, replicas: int | None, cpu: str, memory: str) -> Callable[[Command], Command]:
+def _size_options[Command: Callable[..., Any]](
+    name: str, replicas: int | None, cpu: str, memory: str
+) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         for resource, default in (("memory", memory), ("cpu", cpu)):
             option = click.option(f"--{name}-{resource}", default=default, metavar="Q[:Q]", callback=_request_and_limit)

@@ -70,7 +70,7 @@ def _still_good(stored: Mapping[str, bytes], ca: x509.Certificate, names: Sequen
         certificate = x509.load_pem_x509_certificate(stored.get("tls.crt", b""))
         certificate.verify_directly_issued_by(ca)
         named = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
-    except (ValueError, TypeError, InvalidSignature, x509.ExtensionNotFound):
+    except ValueError, TypeError, InvalidSignature, x509.ExtensionNotFound:
         return False
     return (
         key is not None
@@ -155,7 +155,7 @@ def _certificates(pem: bytes) -> list[x509.Certificate]:
 def _key(pem: bytes) -> ec.EllipticCurvePrivateKey | None:
     try:
         key = serialization.load_pem_private_key(pem, password=None)
-    except (ValueError, TypeError, UnsupportedAlgorithm):
+    except ValueError, TypeError, UnsupportedAlgorithm:
         return None
     return key if isinstance(key, ec.EllipticCurvePrivateKey) and isinstance(key.curve, ec.SECP256R1) else None
 

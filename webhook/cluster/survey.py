@@ -100,7 +100,7 @@ def _trusts(hook: Json, chain: list[x509.Certificate], now: datetime) -> bool:
 def _signed(certificate: x509.Certificate, ca: x509.Certificate) -> bool:
     try:
         certificate.verify_directly_issued_by(ca)
-    except (ValueError, TypeError, InvalidSignature):
+    except ValueError, TypeError, InvalidSignature:
         return False
     return True
 

@@ -5,7 +5,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -28,7 +28,6 @@ _GATHER_SECONDS = 0.004
 _BEHIND_SECONDS = 2.0
 
 _log = logging.getLogger(__name__)
-Fields = TypeVar("Fields")
 # One function takes an object, or None for its deletion. The other gives the keys of those that it has.
 Receiver = tuple[Callable[[str, Json | None], None], Callable[[], Iterable[str]]]
 
@@ -38,12 +37,12 @@ class _ListMeta(Struct, rename={"next_page": "continue", "version": "resourceVer
     next_page: str = ""
 
 
-class _Page(Struct, Generic[Fields]):
+class _Page[Fields](Struct):
     metadata: _ListMeta
     items: list[Fields] | None = None
 
 
-class _Event(Struct, Generic[Fields]):
+class _Event[Fields](Struct):
     type: str
     object: Fields
 

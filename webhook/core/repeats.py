@@ -4,8 +4,6 @@ The key is all that the evaluator was given, but for the request's `Occasion`. S
 cluster's `Facts`, and reach its room through that occasion. So a decision that did not read it would come again.
 """
 
-from typing import Generic, TypeVar
-
 import msgspec
 from msgspec.structs import astuple
 
@@ -17,7 +15,6 @@ _MAX_BYTES = 8 << 20
 _ENTRY_BYTES = 600
 
 Key = tuple[bytes, Policy | None, Snapshot]
-Kept = TypeVar("Kept")
 _encode = msgspec.json.Encoder().encode
 
 
@@ -29,7 +26,7 @@ def key_of(workload: Workload, policy: Policy | None, snapshot: Snapshot) -> Key
     return _encode((kind.name, given)), policy, snapshot
 
 
-class Repeats(Generic[Kept]):
+class Repeats[Kept]:
     def __init__(self) -> None:
         self._kept: dict[Key | None, Kept] = {}
         self._bytes = 0

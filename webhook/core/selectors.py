@@ -65,7 +65,7 @@ class Bounds(Struct, frozen=True):
     def admits(self, value: str | None) -> bool:
         return value not in self.never and (self.only is None or value in self.only)
 
-    def narrowed(self, operator: str, values: Iterable[Any]) -> "Bounds":
+    def narrowed(self, operator: str, values: Iterable[Any]) -> Bounds:
         if operator in ("In", "DoesNotExist"):
             listed = frozenset(values if operator == "In" else (None,))
             return Bounds(listed - self.never if self.only is None else listed & self.only)
@@ -136,7 +136,7 @@ def _holds(expression: Json, value: str | None) -> bool:
     if operator in ("Gt", "Lt"):
         try:
             excess = int(value or "") - int(values[0])
-        except (ValueError, IndexError):
+        except ValueError, IndexError:
             return False
         return excess > 0 if operator == "Gt" else excess < 0
     return ANY_VALUE.narrowed(operator, values).admits(value)

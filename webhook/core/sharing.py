@@ -5,19 +5,22 @@ Only recent values are remembered, so memory follows what exists now. What is sh
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, TypeVar, cast
+from typing import Any, Protocol, cast
 
 import msgspec
 
-Value = TypeVar("Value")
 _encode = msgspec.json.Encoder().encode
 
 
-def _itself(value: Value) -> Value:
+class _Sharing(Protocol):
+    def __call__[Value](self, value: Value, /) -> Value: ...
+
+
+def _itself[Value](value: Value) -> Value:
     return value
 
 
-def by_content(read: Callable[[Any], Value]) -> Callable[[Any], Value]:
+def by_content[Value](read: Callable[[Any], Value]) -> Callable[[Any], Value]:
     """Remembers what a function makes of a JSON tree, which has no hash."""
 
     @lru_cache(maxsize=512)
@@ -28,5 +31,5 @@ def by_content(read: Callable[[Any], Value]) -> Callable[[Any], Value]:
 
 
 # Each gives an equal value that was seen lately, if there is one.
-shared = cast(Callable[[Value], Value], lru_cache(maxsize=4096)(_itself))
+shared = cast(_Sharing, lru_cache(maxsize=4096)(_itself))
 shared_tree = by_content(_itself)

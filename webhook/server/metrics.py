@@ -1,7 +1,5 @@
 """Prometheus metrics. In the server, prometheus_client's multiprocess mode sums them over the workers."""
 
-from __future__ import annotations
-
 import threading
 import time
 from collections import Counter as Tally

@@ -1,7 +1,7 @@
 """The AdmissionReview v1 codec."""
 
 from collections.abc import Callable
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
@@ -17,7 +17,6 @@ _MAX_WARNINGS = 12
 _MAX_FAULTS = 32
 _UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
-Object = TypeVar("Object")
 _encode = msgspec.json.Encoder().encode
 
 
@@ -38,7 +37,7 @@ class _User(Struct, gc=False):
     username: str = ""
 
 
-class Request(Struct, Generic[Object], rename="camel", gc=False):
+class Request[Object](Struct, rename="camel", gc=False):
     uid: str
     kind: _Kind
     operation: str
@@ -56,7 +55,7 @@ class Request(Struct, Generic[Object], rename="camel", gc=False):
         return self.user_info.username if self.user_info else ""
 
 
-class _Review(Struct, Generic[Object], rename="camel", gc=False):
+class _Review[Object](Struct, rename="camel", gc=False):
     api_version: Literal["admission.k8s.io/v1"]
     kind: Literal["AdmissionReview"]
     request: Request[Object]

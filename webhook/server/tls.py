@@ -68,11 +68,11 @@ def _fault(pair: Pair) -> str | None:
     try:
         certificate = x509.load_pem_x509_certificates(pair.certificate)[0]
         public = certificate.public_key()
-    except (ValueError, UnsupportedAlgorithm):
+    except ValueError, UnsupportedAlgorithm:
         return "tls.crt is not a PEM certificate"
     try:
         key = serialization.load_pem_private_key(pair.key, password=None)
-    except (ValueError, TypeError, UnsupportedAlgorithm):
+    except ValueError, TypeError, UnsupportedAlgorithm:
         return "tls.key is not an unencrypted PEM key"
     return _unservable(certificate, key) if key.public_key() == public else "tls.key is not the key of tls.crt"
 

@@ -1,11 +1,7 @@
 """Counting by key."""
 
-from typing import TypeVar
 
-Key = TypeVar("Key")
-
-
-def tally(counts: dict[Key, int], key: Key, change: int) -> None:
+def tally[Key](counts: dict[Key, int], key: Key, change: int) -> None:
     """Change a count, keeping no zeros, so that memory follows what exists now."""
     if count := counts.get(key, 0) + change:
         counts[key] = count

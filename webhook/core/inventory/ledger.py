@@ -96,7 +96,7 @@ def read_ledger(text: str) -> Ledger:
     """One that is damaged reads as empty. Gangs that were in it are then booked again."""
     try:
         return _decode(zlib.decompress(base64.b64decode(text)))
-    except (ValueError, zlib.error, msgspec.DecodeError):
+    except ValueError, zlib.error, msgspec.DecodeError:
         return EMPTY_LEDGER
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from webhook.core.inventory.counts import Key, tally
+from webhook.core.inventory.counts import tally
 from webhook.core.inventory.pods import Occupant
 from webhook.core.inventory.room import Room
 from webhook.core.tree import EMPTY
@@ -82,7 +82,7 @@ class Occupants:
             del self._on_node[pod.node]
 
 
-def _tally_within(index: dict[Key, dict[str, int]], key: Key, node: str, sign: int) -> None:
+def _tally_within[Key](index: dict[Key, dict[str, int]], key: Key, node: str, sign: int) -> None:
     tally(index.setdefault(key, {}), node, sign)
     if not index[key]:
         del index[key]

@@ -151,7 +151,7 @@ def read_pod(fields: Json, now: float, claimed: Claimed = NOTHING_CLAIMED) -> tu
         member = _member(fields, now) if names.SEAT in annotations and names.WISH in annotations else None
         if member is None and chips > 0 and not (node or spec.get("schedulingGates")):
             member = _outsider(metadata, spec, resource, chips, now)
-    except (UnreadableError, msgspec.DecodeError):
+    except UnreadableError, msgspec.DecodeError:
         member = None
     if member and member.wish.needs[member.wish.me].by_claim:
         chips = member.chips  # As its booking counted it.

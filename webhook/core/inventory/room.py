@@ -36,7 +36,7 @@ _NEVER_PROFILED = (*POOL_LABELS, *DOMAIN_LABELS["nvlink"], *DOMAIN_LABELS["host"
 _MAX_EXTRA_LEVELS = 8
 
 _Likeness = tuple[str, int, tuple[Taint, ...], frozenset[tuple[str, str]]]  # The first fields of a Profile.
-_NO_PARTS: "dict[Domain, None]" = {}  # Of every sub-slice.
+_NO_PARTS: dict[Domain, None] = {}  # Of every sub-slice.
 
 
 class Room:

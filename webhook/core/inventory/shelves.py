@@ -33,7 +33,7 @@ class Profile(Struct, eq=False):
 class Host(Struct, eq=False):
     node: Node
     profile: Profile
-    domains: tuple["Domain", ...] = ()
+    domains: tuple[Domain, ...] = ()
     free: int = 0
     used: int = 0
     exclusive: bool = False
@@ -41,13 +41,13 @@ class Host(Struct, eq=False):
 
 
 class Domain(Struct, eq=False):
-    level: "Level"
+    level: Level
     value: str
-    pool: "Domain | None" = None  # Set for a sub-slice.
+    pool: Domain | None = None  # Set for a sub-slice.
     hosts: dict[str, Host] = {}
     open: dict[str, Host] = {}  # Those with a free chip.
     profiles: dict[Profile, int] = {}  # It may be shared, so it is replaced and never changed.
-    parts: "dict[Domain, None]" = {}  # A pool's sub-slices.
+    parts: dict[Domain, None] = {}  # A pool's sub-slices.
     free: int = 0
     busy: int = 0
     exclusive: int = 0

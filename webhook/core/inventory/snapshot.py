@@ -74,7 +74,7 @@ class Facts(Struct, frozen=True, eq=False):
     def has_state(self) -> bool:
         return isinstance(self, Snapshot) and self.inventory is not None
 
-    def on(self, occasion: Occasion) -> "Snapshot":
+    def on(self, occasion: Occasion) -> Snapshot:
         """With the part that changes."""
         assert isinstance(self, Snapshot)
         occasion.was_read = True

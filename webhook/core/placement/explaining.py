@@ -1,7 +1,6 @@
 """Putting a reason to each option that was passed over. That costs more than the search, so it is done apart."""
 
 from itertools import islice
-from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -13,10 +12,10 @@ from webhook.core.placement.misses import why_not
 from webhook.core.placement.wants import Kin, Want
 from webhook.core.reasons import Reason, Why, because
 
-Outcome = TypeVar("Outcome", Booked, Waiting)
 
-
-def explained(outcome: Outcome, want: Want, trial: Trial, keeps: Keeps, *, every_choice: bool = False) -> Outcome:
+def explained[Outcome: (Booked, Waiting)](
+    outcome: Outcome, want: Want, trial: Trial, keeps: Keeps, *, every_choice: bool = False
+) -> Outcome:
     """With `every_choice`, those after the chosen one are looked at too. One that has room gets no reason."""
     if not (outcome.misses or every_choice or any(len(each.choices.domains) > 1 for each in want.demands)):
         return outcome

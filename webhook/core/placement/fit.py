@@ -53,7 +53,7 @@ class Fit(Struct, frozen=True):
     together: str = ""  # A label of which all such pods must share a value.
     rivals: tuple[str, ...] = ()  # Labels of which no two such slices may share a value.
 
-    def within(self, place: Place) -> "Fit":
+    def within(self, place: Place) -> Fit:
         pins = [(key, Bounds(frozenset(values)), _OTHER_CHOICE) for key, values in place.items()]
         return Fit(
             *(self.resource, self.load, self.tolerations, pins + self.bounds, self.terms),

@@ -66,12 +66,12 @@ class Keeps:
         self.ahead = _Kept(Why.KEPT)
         self.owned = _Kept(Why.KEPT_FROM_BORROWERS)
 
-    def from_borrowers_only(self) -> "Keeps":
+    def from_borrowers_only(self) -> Keeps:
         keeps = Keeps()
         keeps.owned = self.owned
         return keeps
 
-    def without_owners(self, queue: int | None = None) -> "Keeps":
+    def without_owners(self, queue: int | None = None) -> Keeps:
         """With the pools that this queue keeps from borrowers open to them, or with None, all."""
         keeps = Keeps()
         keeps.ahead = self.ahead

@@ -49,10 +49,10 @@ class Options(Struct, frozen=True):
         """Whether its slice is formed on demand, so that there is no pool to choose."""
         return self.dynamic and self.family is not None and self.family.partitions
 
-    def with_lists(self, lists: dict[str, Values]) -> "Options":
+    def with_lists(self, lists: dict[str, Values]) -> Options:
         return replace(self, choices=replace(self.choices, lists=lists))
 
-    def with_open_pools(self) -> "Options":
+    def with_open_pools(self) -> Options:
         return self.with_lists({tpu.TOPOLOGY: self.open_pools, **self.choices.lists}) if self.open_pools else self
 
 

@@ -68,7 +68,7 @@ class Kin(Struct, frozen=True, eq=False):
         """Each demand, with a list for the slices of it that have been placed."""
         return [(demand, []) for demand in self.demands]
 
-    def given(self, shared: Place) -> "Kin":
+    def given(self, shared: Place) -> Kin:
         settled = {key: shared[key] for key in self.shares if key in shared}
         return replace(self, choices=self.choices.narrowed(settled)) if settled else self
 

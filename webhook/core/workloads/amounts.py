@@ -29,7 +29,7 @@ class Load(Struct, frozen=True, array_like=True, gc=False):
     memory: int = 0
     exclusive: int = 0  # 1 for a pod that keeps other jobs out of its whole node pool.
 
-    def plus(self, other: "Load", times: int = 1) -> "Load":
+    def plus(self, other: Load, times: int = 1) -> Load:
         return Load(
             self.chips + times * other.chips,
             self.cpu + times * other.cpu,

@@ -53,7 +53,7 @@ class Ask(Struct, frozen=True):
         said = self.topologies or self.constraints or self.dynamic or self.resize or self.domains
         return bool(said or self.together or self.group or self.group_size or self.accelerators or self.capacity)
 
-    def over(self, outer: "Ask") -> "Ask":
+    def over(self, outer: Ask) -> Ask:
         """This ask, with the outer one filling what it leaves unsaid."""
         if outer is NO_ASK:
             return self

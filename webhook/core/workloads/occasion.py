@@ -40,10 +40,10 @@ class Occasion(Struct):
         self.was_read = True
         return self._devices
 
-    def at(self, now: float) -> "Occasion":
+    def at(self, now: float) -> Occasion:
         return replace(self, _now=now)
 
-    def among(self, devices: Devices) -> "Occasion":
+    def among(self, devices: Devices) -> Occasion:
         return replace(self, _devices=devices, was_read=False)
 
 

@@ -33,7 +33,7 @@ class Workload(Struct, frozen=True):
         if reference := metadata and "ownerReferences" in metadata and controller_of(metadata):
             force_setattr(self, "owner", kind_of(reference))
 
-    def at(self, now: float) -> "Workload":
+    def at(self, now: float) -> Workload:
         return replace(self, occasion=self.occasion.at(now))
 
     def templates(self, document: Json) -> list[Template]:

@@ -67,7 +67,7 @@ class Choices(Struct, frozen=True, omit_defaults=True):
         """Whether only `*` lists it."""
         return self.named is not None and topology not in self.named
 
-    def narrowed(self, lists: dict[str, Values]) -> "Choices":
+    def narrowed(self, lists: dict[str, Values]) -> Choices:
         return replace(self, lists=self.lists | lists) if lists else self
 
 

@@ -33,7 +33,7 @@ class Terms(Struct, frozen=True):
     def defaults(self) -> Ask:
         return self.policy.defaults if self.policy else NO_ASK
 
-    def of_selector(self) -> "Terms":
+    def of_selector(self) -> Terms:
         """A policy still tells each job's first model and kind of capacity, but has no other say."""
         defaults = Ask(accelerators=self.defaults.accelerators, capacity=self.defaults.capacity)
         return Terms(self.policy and Policy(self.policy.name, defaults=defaults), first_only=True)

@@ -49,10 +49,10 @@ class Fleet(Struct, frozen=True):
             found[node.resource, model_of(node.labels), node.chips] += node.chips * len(each.nodes)
         return found
 
-    def only(self, resources: Collection[str]) -> "Fleet":
+    def only(self, resources: Collection[str]) -> Fleet:
         return Fleet(tuple(each for each in self.slices if each.nodes[0].resource in resources))
 
-    def smaller(self, needed: Counter[Build]) -> "list[Fleet]":
+    def smaller(self, needed: Counter[Build]) -> list[Fleet]:
         """Each has a slice less than the one before, and about the same mix. `needed` are never taken away."""
         counts, seen = self.counts(), Counter[Build]()
         shares = []
