@@ -19,7 +19,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 LWS = "leaderworkerset.sigs.k8s.io/"
 NEW_REMARKS = re.compile(r"'\*' adds nothing|which Enforce would drop")
 ADVICE = re.compile(r"; (remove it|set it|set toporoute.dev/resize).*")
-TO_PUT_BACK = re.compile(r',"exclusive":\[[^]]*]')
+NEW_RECORDS = re.compile(r',"(exclusive|defaults)":\[[^]]*]')
 # Accelerator, own shape, pods, chips in each, and lists to try.
 HARDWARE = [
     ("tpu-v6e-slice", "2x4", 2, 4, ["2x4|4x4", "4x4|4x8", "*", "2x4", "4x4|2x4", "3x3", "2x2"]),
@@ -145,7 +145,7 @@ def without_gains(value):
     if isinstance(value, list):
         return [without_gains(each) for each in value if not (isinstance(each, str) and NEW_REMARKS.search(each))]
     if not isinstance(value, dict):
-        return TO_PUT_BACK.sub("", ADVICE.sub("", value)) if isinstance(value, str) else value
+        return NEW_RECORDS.sub("", ADVICE.sub("", value)) if isinstance(value, str) else value
     kept = {key: without_gains(each) for key, each in value.items() if key != "env" and "/env-" not in key}
     return {key: each for key, each in kept.items() if each or key not in ("metadata", "annotations")}
 

@@ -70,8 +70,10 @@ def test_a_server_needs_a_valid_chain_and_name_but_no_key_identifiers(tmp_path, 
         }
         (tmp_path / "config").write_text(json.dumps(config))
         api = Api(str(tmp_path / "config"))
+        issue(tmp_path / "renewed", authority)
+        (tmp_path / "renewed").replace(tmp_path / "user")  # Each new connection reads the file.
         if refusal:
             with pytest.raises(ApiError, match=refusal):
                 api.call("GET", "/")
         else:
-            assert api.call("GET", "/") == {"client": "user"}
+            assert api.call("GET", "/") == {"client": "renewed"}

@@ -1,6 +1,7 @@
 """Where features meet: unlike templates in one workload, defaults beside annotations, and rules beside either."""
 
 import copy
+import json
 
 import pytest
 
@@ -11,12 +12,15 @@ from tests.offline import (
     admit,
     cluster_of,
     decide,
+    job_from,
     listed,
     minimal,
     owned_by,
+    pod_from,
     policy_of,
     selector_of,
     template_of,
+    terms_of,
     with_template,
     without_blanks,
 )
@@ -84,8 +88,16 @@ def test_a_list_of_both_kinds_gives_each_template_its_own_choices():
     assert listed(stored, "zone") == ["a", "b"]
 
 
-def test_a_topology_on_a_gpu_job_is_ignored_with_a_warning():
-    written, world = job("j", ON_L4, 1, ask(topology="2x2|2x4")), World(POOLS + L4)
+def test_a_model_that_only_a_nodes_label_names_goes_to_its_own_templates():
+    world = World(POOLS + gpu_pool("gpu", 1, accelerator="nvidia-new-x", gpus=1))
+    any_gpu = pod_spec(accelerator=None, resource="nvidia.com/gpu", chips=1)
+    world.submit(with_template(jobset("j", pod_spec("2x4"), 2, ask(accelerator="nvidia-new-x")), "eval", any_gpu))
+    assert world.where("j") == ["gpu", "a", "a"]
+
+
+@pytest.mark.parametrize("more", [{}, ask(resize="true")], ids=str)
+def test_a_topology_on_a_gpu_job_is_ignored_with_a_warning(more):
+    written, world = job("j", ON_L4, 1, ask(topology="2x2|2x4") | more), World(POOLS + L4)
     world.submit(written)
     assert world.where("j") == ["gpu"]
     assert "topology is ignored, since its pods ask for nvidia.com/gpu" in decide(written).warnings[0]
@@ -105,6 +117,50 @@ def test_an_empty_annotation_switches_a_default_off_for_the_children_too(kind, d
     world.admit = admit_and_then_set_the_default
     start(world, kind("j", pod_spec("2x2"), 1, ask(capacity="")))
     assert world.where("j") == ["small"]
+
+
+@pytest.mark.parametrize("annotations", [{}, ask(reclaimable="false"), ask(topology="2x4|4x4")], ids=str)
+def test_a_default_that_comes_later_does_not_reach_a_running_groups_new_pod(annotations):
+    world = World(POOLS)
+    world.submit(leader_worker_set("j", pod_spec("2x4"), 2, annotations))
+    pools = world.where("j")
+    world.policy = policy_of(defaults={"capacity": "spot", "dynamicSlicing": True})
+    world.remove("j-0-1")
+    world.wait(60)
+    assert (world.where("j"), world.remade) == (pools, 0)
+
+
+def test_a_jobsets_job_takes_only_the_defaults_that_the_jobset_had_and_all_if_its_record_is_older():
+    before, after = (policy_of(defaults={"topology": "4x4"} | more) for more in ({}, {"nodeConstraints": "zone=a|b"}))
+    made = job_from(admit(jobset("j", pod_spec("2x4"), 2), None, before))
+    child = admit(made, None, after)
+    assert (terms_of(child), decide(child, None, after).patch) == ([[(tpu.TOPOLOGY, "In", ["2x4", "4x4"])]], [])
+    record = json.loads(made["metadata"]["annotations"][names.APPLIED])
+    del record["defaults"]
+    made["metadata"]["annotations"][names.APPLIED] = json.dumps(record)
+    assert listed(admit(made, None, after), "zone") == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("policy", "told"),
+    [
+        (policy_of(allowedAccelerators=["l4"]), [[(gke.GPU_ACCELERATOR, "In", ["nvidia-l4"])]]),
+        (policy_of(defaults={"nodeConstraints": "zone=a|b"}), [[("zone", "In", ["a", "b"])]]),
+        (policy_of(maxChips=8), None),
+    ],
+    ids=["a rule", "a default", "nothing to tell"],
+)
+def test_kueue_is_told_what_a_policy_means_for_a_trainjob_with_no_annotation(policy, told):
+    (node,) = jobset("", pod_spec(accelerator=None, resource="nvidia.com/gpu", chips=1), None)["spec"]["replicatedJobs"]
+    node["template"]["metadata"] = {"labels": {"trainer.kubeflow.org/trainjob-ancestor-step": "trainer"}}
+    runtime = pod("rt", {"template": {"spec": {"replicatedJobs": [node]}}}) | {"kind": "ClusterTrainingRuntime"}
+    written = minimal(BY_NAME["TrainJob"], {}) | {"spec": {"runtimeRef": {"name": "rt"}}}
+    written["metadata"]["labels"] = QUEUED
+    cluster = cluster_of(L4, extra=[runtime])
+    stored = admit(written, cluster, policy)
+    patches = [each["trainingRuntimeSpec"]["template"] for each in stored["spec"].get("runtimePatches", ())]
+    assert [terms_of(each | {"kind": "JobSet"}) for each in patches] == ([told] if told else [])
+    assert admit(written, cluster, policy, old=stored) == stored
 
 
 def test_a_trainjob_passes_on_an_annotation_that_only_switches_a_default_off():
@@ -136,6 +192,22 @@ def test_a_dynamic_slice_is_kept_to_the_pools_that_the_rules_allow(kind, rules, 
     assert world.where("j") == ["a"]
 
 
+@pytest.mark.parametrize("models", ["v6e", "v6e|v5e"])
+def test_a_dynamic_slice_with_listed_models_can_still_borrow(models):
+    world = World(POOLS, busy=["a-0"])
+    world.submit(job("j", pod_spec("2x4"), 2, DYNAMIC | ask(accelerator=models)))
+    assert world.where("j") == ["b", "b"]
+
+
+def test_a_dynamic_ray_group_selects_its_own_shape_on_the_template_alone():
+    group = {"groupName": "w", "replicas": 1, "numOfHosts": 2, "template": {"spec": pod_spec("2x4")}}
+    stored = admit(minimal(BY_NAME["RayCluster"], DYNAMIC) | {"spec": {"workerGroupSpecs": [group]}})
+    template = stored["spec"]["workerGroupSpecs"][0]["template"]
+    assert template["spec"]["nodeSelector"][tpu.TOPOLOGY] == "2x4"
+    labels = {"ray.io/cluster": "w", "ray.io/worker-group-replica-name": "r"}
+    assert "4x4" in listed(admit(pod_from(stored, labels=labels, template=template)))
+
+
 def test_a_default_list_under_dynamic_slicing_does_not_cost_a_job_its_own_pool():
     world = World(tpu_pool("small", "2x2"), policy=policy_of(defaults={"topology": "2x4|4x4", "dynamicSlicing": True}))
     world.submit(job("j", pod_spec("2x2"), 1))
@@ -160,6 +232,12 @@ def test_taking_the_annotation_off_a_live_group_puts_its_exclusive_placement_bac
     assert without_blanks(admit(edited, old=stored)) == without_blanks(written)
 
 
+def test_a_file_for_other_hardware_does_not_get_the_old_exclusive_placement():
+    stored = admit(leader_worker_set("j", pod_spec("2x4"), 2, ON_POOL | DYNAMIC))
+    written = leader_worker_set("j", ON_L4, 2, replicas=3)
+    assert names.LWS_EXCLUSIVE not in admit(written, old=stored)["metadata"].get("annotations", {})
+
+
 def test_a_second_apply_takes_off_only_the_exclusive_placement_that_is_on_the_pool():
     exclusive = {names.LWS_EXCLUSIVE: names.ZONE, names.LWS_SUBGROUP_EXCLUSIVE: gke.NODE_POOL}
     written = leader_worker_set("j", pod_spec("2x4"), 2, exclusive | DYNAMIC)
@@ -179,6 +257,14 @@ def test_resize_leaves_the_other_templates_their_share_of_max_chips(on_the_other
     other = (pod_spec("2x4"), 2) if on_the_other else (pod_spec("2x2"), 1)
     stored = admit(with_template(written, "eval", *other, on_the_other), cluster_of(POOLS), policy_of(maxChips=16))
     assert [each["template"]["spec"]["parallelism"] for each in stored["spec"]["replicatedJobs"]] == sizes
+
+
+def test_a_template_whose_smallest_size_is_over_an_equal_share_gets_that_size():
+    written = jobset("j", pod_spec(), None)
+    template_of(written)["metadata"] = {"annotations": ask(topology="4x8|4x4", resize="true")}
+    with_template(written, "eval", pod_spec(), None, ask(topology="2x4|2x2", resize="true"))
+    stored = admit(written, cluster_of(POOLS + tpu_pool("c", "4x8")), policy_of(maxChips=20))
+    assert [each["template"]["spec"]["parallelism"] for each in stored["spec"]["replicatedJobs"]] == [1, 4]
 
 
 def test_a_queued_cronjob_that_resizes_is_not_oversize():

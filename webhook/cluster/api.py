@@ -138,10 +138,6 @@ def _trust_as_kubectl_does(options: dict[str, Any]) -> None:
     context = create_urllib3_context(cert_reqs=options["cert_reqs"], verify_flags=ssl.VERIFY_X509_PARTIAL_CHAIN)
     if not options["ca_certs"]:
         context.load_default_certs()
-    # Once, or each new connection would replace them under the others.
-    certificate, key = options.pop("cert_file"), options.pop("key_file")
-    if certificate:
-        context.load_cert_chain(certificate, key)
     options["ssl_context"] = context
 
 

@@ -48,7 +48,8 @@ def forward(workload: Workload, policy: Policy | None, facts: Facts, decision: D
         fixed += [Why.MODEL_IS_FIXED] * (kind.fixes_model and len(ask.accelerators or ()) > 1)
         faults = (*ask.faults, *(say(because(why, kind=kind.name)) for why in fixed))
         decision.faults += [f"{kind.name}: {fault}" for fault in faults]
-        if faults or ask is NO_ASK:
+        # Kueue must learn of a policy's defaults and rules too.
+        if faults or (ask is NO_ASK and not (policy and get(document, (*LABELS, names.QUEUE)))):
             return document
         decision.summary = "routed through the JobSet that it creates" if ask.wants_routing else ""
     if kind.forward_to is None:
@@ -70,7 +71,7 @@ def forward(workload: Workload, policy: Policy | None, facts: Facts, decision: D
 def _with_ours(
     workload: Workload, patches: list[Json], policy: Policy | None, facts: Facts, decision: Decision
 ) -> list[Json]:
-    annotations = get(workload.object, ANNOTATIONS)
+    annotations = get(workload.object, ANNOTATIONS) or EMPTY
     asks = {key: annotation_text(annotations[key]) for key in names.ASKS if key in annotations}
     present = {patch.get("manager"): patch for patch in patches}
     if _LAST in present:
@@ -81,14 +82,16 @@ def _with_ours(
         routed = _routed_pod(_jobset_of(workload, job, asks), policy, facts, decision)
         written = get(job, _SELECTOR) or EMPTY
         lifted = [key for key in written if key not in (get(routed, ("spec", "nodeSelector")) or EMPTY)]
-        theirs, freed = _without_selectors(theirs, [key for key in lifted if key in _LISTED_BY])
+        # Not for a default's list, which the annotation that takes the selector's place would switch off.
+        own = [key for key in lifted if key in _LISTED_BY and asks.keys() & {_LISTED_BY[key], names.ASK_CONSTRAINTS}]
+        theirs, freed = _without_selectors(theirs, own)
         for key in freed:  # It stays one of the choices.
             asks[_LISTED_BY[key]] = "|".join(filter(None, (str(written[key]), asks.get(_LISTED_BY[key]))))
         for key in (each for each in lifted if each not in freed or each in _runtime_selector(workload, facts)):
             decision.warnings.append(f"{workload.kind.name}: {say(because(Why.KUEUE_SEES_SELECTOR, key=key))}")
         last = _for_kueue(job, routed)
     first = {"manager": _FIRST, "trainingRuntimeSpec": {"template": {"metadata": {"annotations": asks}}}}
-    return [present.get(_FIRST, EMPTY) | first, *theirs, *last]
+    return [present.get(_FIRST, EMPTY) | first, *theirs, *last] if asks else [*patches, *last]
 
 
 def _as_before(patches: list[Json], old: list[Json]) -> list[Json]:

@@ -7,6 +7,7 @@ from webhook.core.decision import Decision, Verdict
 from webhook.core.foresight import foresee
 from webhook.core.inventory.snapshot import Facts
 from webhook.core.placement import queues
+from webhook.core.placement.defaults import defaults_for, to_record
 from webhook.core.placement.modes import Mode, Placer, Queue, mode_of
 from webhook.core.placement.options import (
     NO_OPTIONS,
@@ -15,7 +16,6 @@ from webhook.core.placement.options import (
     is_scattered,
     is_unnamed_replica,
     options_of,
-    takes_defaults,
 )
 from webhook.core.placement.orders import Tell
 from webhook.core.placement.wishes import Offer, joint_wishes, own_wish
@@ -133,7 +133,7 @@ def _with_options(
 
 def _routed(pods: PodSet, written: Written, enlisted: bool, policy: Policy | None, facts: Facts) -> Routed:
     remarks, options, asks = Remarks(), NO_OPTIONS, pods.ask.wants_routing
-    defaults = policy.defaults if policy and takes_defaults(pods) else NO_ASK
+    defaults = defaults_for(pods, policy)
     if asks or enlisted or defaults.wants_routing:
         options = options_of(pods, defaults, facts, remarks)
         options = adjacency.within_reach(pods, options, facts, remarks)
@@ -155,7 +155,8 @@ def _routed(pods: PodSet, written: Written, enlisted: bool, policy: Policy | Non
         and not get(pods.template.pod, ("metadata", "ownerReferences"))
     ):
         remarks.warn(Why.NOT_RECLAIMABLE)
-    return Routed(pods, options, remarks, _mode(pods, options, facts) if is_routed else None, settled=pods.settled)
+    mode = _mode(pods, options, facts) if is_routed else None
+    return Routed(pods, options, remarks, mode, settled=pods.settled, defaults=to_record(pods, defaults))
 
 
 def _mode(pods: PodSet, options: Options, facts: Facts) -> Mode:

@@ -16,12 +16,11 @@ from webhook.core.placement.ties import ties_of
 from webhook.core.providers import tpu
 from webhook.core.providers.gke import hardware, warden
 from webhook.core.reasons import Remarks, Why
-from webhook.core.tree import EMPTY
 from webhook.core.workloads.amounts import UNREADABLE
-from webhook.core.workloads.ask import Ask, Values
-from webhook.core.workloads.kinds import JOB, POD
+from webhook.core.workloads.ask import ANY_LARGER, Ask, Values
+from webhook.core.workloads.kinds import POD
 from webhook.core.workloads.podsets import PodSet
-from webhook.core.workloads.templates import field_at, group_kind
+from webhook.core.workloads.templates import field_at
 from webhook.core.workloads.wish import Choices
 
 
@@ -67,7 +66,7 @@ def options_of(pods: PodSet, defaults: Ask, facts: Facts, remarks: Remarks) -> O
         return NO_OPTIONS
     if ask.topologies and pods.need.resource not in ("", tpu.RESOURCE):
         remarks.warn(Why.TOPOLOGY_WITHOUT_TPUS, resource=pods.need.resource)
-        ask = replace(ask, topologies=())
+        ask = replace(ask, topologies=(), resize=False)
         pods = replace(pods, ask=ask)
     listed = listed_for(pods, defaults, remarks)
     lists = listed.lists | implied_for(pods, listed.lists, facts)
@@ -85,6 +84,8 @@ def options_of(pods: PodSet, defaults: Ask, facts: Facts, remarks: Remarks) -> O
     fixed = not pods.template.selector.keys().isdisjoint((*hardware.OWN_FALLBACK, *hardware.SHAPE_PARTICULARS))
     topologies = own_topologies or ((None if fixed else defaults.topologies) if quiet else ask.topologies)
     by_model = listed.model_key == tpu.MODEL
+    if dynamic and by_model and not (topologies or ask.resize):
+        topologies = (ANY_LARGER,)  # The pool cannot be left open, since each model has shapes of its own.
     listing = listing_of(pods, topologies or (), quiet, accelerators, dynamic, by_model)
     shapes, said = shapes_of(listing)
     remarks += said
@@ -108,17 +109,6 @@ def options_of(pods: PodSet, defaults: Ask, facts: Facts, remarks: Remarks) -> O
         *(choices, hosts, family, dynamic and not shapes.unfit, shapes.open_pools, shapes.counts),
         *(patience or 0, bool(reclaimable), listed.cleared, bool(listed.model_key or ask.resize)),
     )
-
-
-def takes_defaults(pods: PodSet) -> bool:
-    """Defaults are for accelerator workloads, and never for the children of one that was admitted without them."""
-    if not pods.need.chips or pods.template.spec.get("nodeName"):
-        return False
-    if pods.earlier:
-        return True
-    admitted = pods.template.has_label(names.KUEUE_POD_SET, EMPTY)
-    in_group = pods.workload.kind is POD and (pods.workload.owner is JOB or group_kind(pods.template.pod))
-    return not (admitted or in_group)
 
 
 def is_scattered(pods: PodSet, options: Options) -> bool:
@@ -155,17 +145,16 @@ def _check_group(pods: PodSet, remarks: Remarks) -> None:
 
 
 def _is_dynamic(pods: PodSet, family: hardware.Family | None, default: str | None, can_slice: bool) -> bool:
-    # A child stays so even if the default has gone since, for its parent has given up its exclusive placement.
-    if pods.ask.dynamic == "true" or (pods.earlier and pods.earlier.dynamic and pods.is_child):
+    if pods.ask.dynamic == "true":
         return True
+    if pods.earlier and pods.is_child:
+        return pods.earlier.dynamic  # Whatever the default is now: its parent may have given up exclusive placement.
     mode = pods.ask.dynamic or default
     if mode == "false" or family is None or pods.need.resource != tpu.RESOURCE:
         return False
     as_default = mode == "true" and (family.sub_slices or (family.partitions and pods.queued))
     if as_default or not family.partitions:
         return as_default  # A default counts only where it can work.
-    if pods.earlier and pods.is_child:
-        return False
     declared, selected = tpu.OWN_SHAPE in pods.template.annotations, pods.baseline(tpu.TOPOLOGY) is not None
     if declared and not (selected and pods.queued):
         return not selected  # It is written for dynamic slicing already, or runs in a Slice made by hand.

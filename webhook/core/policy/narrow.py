@@ -12,14 +12,14 @@ from webhook.core.policy.rules import LabelRule, is_oversize, is_too_many, label
 from webhook.core.policy.spec import Policy, Rules
 from webhook.core.providers import tpu
 from webhook.core.providers.cloud import DEFAULT_CLOUD, Cloud
-from webhook.core.providers.gke.hardware import chips_in
+from webhook.core.providers.gke.hardware import chips_in, clean_shape
 from webhook.core.providers.models import short_name
 from webhook.core.providers.table import MODEL_LABELS
 from webhook.core.reasons import Remarks, Why, because
 from webhook.core.render.words import choice_text
 from webhook.core.selectors import ANY_VALUE, Bounds, possible_values
 from webhook.core.workloads.ask import Values
-from webhook.core.workloads.podsets import PodSet, Written
+from webhook.core.workloads.podsets import Asked, PodSet, Written
 from webhook.core.workloads.wish import Choices
 
 Forbidden = dict[str, dict[str | None, str]]  # By label and value: the rule.
@@ -53,13 +53,28 @@ def narrow(pods: PodSet, written: Written, options: Options, policy: Policy, war
 
 
 def allowed_beside(pods: PodSet, written: Written, choices: Choices, rules: Rules) -> tuple[Choices, Forbidden]:
-    """The slices that are resized share equally the chips which the workload's other templates leave them."""
-    slices = pods.template.copies
     if choices.resize and rules.max_chips is not None and len(written.templates) > 1:
-        slices = sum(each.template.copies for each in written.templates if each.ask.resize)
-        taken = total_chips([each.template for each in written.templates if not each.ask.resize])
-        rules = replace(rules, max_chips=rules.max_chips - taken)
-    return allowed_choices(choices, rules, pods.need.resource, slices, pods.workload.cloud)
+        rules = replace(rules, max_chips=_share(pods, written, rules.max_chips) * pods.template.copies)
+    return allowed_choices(choices, rules, pods.need.resource, pods.template.copies, pods.workload.cloud)
+
+
+def _share(pods: PodSet, written: Written, chips: int) -> int:
+    """For one slice. Those that are resized share equally what the rest leave, but each gets its smallest size."""
+    chips -= total_chips([each.template for each in written.templates if not each.ask.resize])
+    resized = sorted((each for each in written.templates if each.ask.resize), key=_fewest_chips, reverse=True)
+    slices = sum(each.template.copies for each in resized)
+    for each in resized:
+        if (fewest := _fewest_chips(each)) * slices <= chips:
+            break
+        if each.template.path == pods.template.path:
+            return fewest
+        chips, slices = chips - fewest * each.template.copies, slices - each.template.copies
+    return chips // max(1, slices)
+
+
+def _fewest_chips(asked: Asked) -> int:
+    shapes = map(clean_shape, (*(asked.ask.topologies or ()), asked.template.selector.get(tpu.TOPOLOGY)))
+    return min(map(chips_in, filter(None, shapes)), default=0)
 
 
 def allowed_choices(

@@ -2,14 +2,14 @@
 
 from webhook.core.decision import Violation
 from webhook.core.inventory.snapshot import Facts
-from webhook.core.placement.options import options_of, takes_defaults
+from webhook.core.placement.defaults import defaults_for
+from webhook.core.placement.options import options_of
 from webhook.core.policy.narrow import allowed_beside
 from webhook.core.policy.spec import Policy
 from webhook.core.reasons import Remarks
 from webhook.core.render.words import choice_text
 from webhook.core.text import shown
 from webhook.core.workloads import podsets
-from webhook.core.workloads.ask import NO_ASK
 from webhook.core.workloads.request import Workload
 
 
@@ -19,7 +19,7 @@ def would_drop(workload: Workload, policy: Policy, facts: Facts, reported: list[
     known = {each.rule for each in reported}
     for asked in written.templates:
         pods = podsets.pod_set(workload, written, asked)
-        defaults = policy.defaults if takes_defaults(pods) else NO_ASK
+        defaults = defaults_for(pods, policy)
         if (pods.earlier and workload.owner) or pods.is_child or not (pods.ask.wants_routing or defaults.wants_routing):
             continue
         choices = options_of(pods, defaults, facts, Remarks()).choices

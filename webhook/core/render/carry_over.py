@@ -69,8 +69,11 @@ def _shared_as_before(kind: Kind, new: Json, old: Json, before: dict[str, Templa
     """For the exclusive placement that dynamic slicing took off the object."""
     dynamic = [edit for was in before.values() if (edit := edits.stored_edit(was.root)) and edit.dynamic]
     if dynamic and kind.role is Role.DEFERRED and scheduling_differs(kind, new, old):
-        # It is routed anew, and may no longer be dynamic.
-        return with_pool_exclusivity(new, [key for edit in dynamic for key in edit.exclusive])
+        # It is routed anew, and may no longer be dynamic. What was written for other hardware is not put back.
+        now, was = (
+            [(one.resource, one.per_slice) for one in each] for each in (read_templates(kind, new), before.values())
+        )
+        return with_pool_exclusivity(new, [key for edit in dynamic for key in edit.exclusive if now == was])
     if not dynamic or exclusive_on_pool(old):
         return new
     keepers = {name for name, was in before.items() if get(was.root, (*ANNOTATIONS, names.EXCLUSIVE))}

@@ -48,6 +48,7 @@ class Edit(Struct, omit_defaults=True, rename="camel"):
     group: Group | None = None
     dropped: tuple[str, ...] = ()  # The topologies in which Kueue could not run it.
     exclusive: tuple[str, ...] = ()  # Exclusive placement that was taken off an editable object, for dynamic slicing.
+    defaults: tuple[str, ...] | None = None  # The fields of `Ask` that had a default when a JobSet or group was routed.
     confined: bool = False  # Kueue is asked to keep each slice whole.
 
     def maps(self, job: bool) -> list[tuple[Path, Changes]]:

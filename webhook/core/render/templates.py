@@ -39,6 +39,7 @@ class Routed(Struct, frozen=True):
     slicing: Slicing = Slicing()
     settled: dict[str, str] = {}  # Selector values that are decided: by Kueue, or by a resize.
     sized: str = ""  # What was said of its size, if that was decided just now.
+    defaults: tuple[str, ...] | None = None  # As in `Edit`.
 
 
 class Rendered(Struct, frozen=True):
@@ -150,6 +151,7 @@ def edit_of(routed: Routed, outcome: Rendered, wish: Wish | None = None) -> Edit
         settled=routed.settled | (_own_shape_kept(routed) if is_seen_by_kueue else {}),
         dropped=options.dropped,
         exclusive=slicing.exclusive,
+        defaults=routed.defaults,
         confined=slicing.confined and not options.dynamic,
         group=Group(need.resource, need.chips, need.pods)
         if template.per_slice or (pods.earlier and pods.earlier.group)

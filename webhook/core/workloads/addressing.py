@@ -2,6 +2,7 @@
 
 from webhook.core import names
 from webhook.core.providers import models, tpu
+from webhook.core.providers.cloud import Cloud
 from webhook.core.providers.table import ALL_MODELS
 from webhook.core.render.edit import ANNOTATIONS
 from webhook.core.tree import EMPTY, Json, get
@@ -28,14 +29,17 @@ def copied_down(annotations: Json, template: Template) -> dict[str, str | None]:
     return {key: annotation_text(annotations[key]) for key in names.ASKS if key in annotations and key not in present}
 
 
-def without_others_hardware(annotations: Json, ask: Ask, own: str, others: set[str]) -> Json:
+def without_others_hardware(annotations: Json, ask: Ask, own: str, others: set[str], cloud: Cloud) -> Json:
     """For a template of one resource beside those of others, such as GPUs beside TPUs. No node would suit both."""
     kept = {key: value for key, value in annotations.items() if not (tpu.RESOURCE in others and key in _FOR_TPUS)}
-    listed = (
-        name for name in ask.accelerators or () if models.RESOURCE_OF.get(models.short_name(name).lower()) not in others
-    )
     labels = {each.key for each in ALL_MODELS if each.resource in others}
     labels -= {each.key for each in ALL_MODELS if each.resource == own}
+    on_their_nodes = {value for key in labels for value in cloud.on_nodes.get(key, ())}
+    listed = (
+        name
+        for name in ask.accelerators or ()
+        if name not in on_their_nodes and models.RESOURCE_OF.get(models.short_name(name).lower()) not in others
+    )
     constraints = (
         f"{key}={'|'.join(value or '~' for value in values)}"
         for key, values in (ask.constraints or {}).items()

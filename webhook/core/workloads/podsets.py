@@ -119,7 +119,9 @@ def read(workload: Workload) -> Written:
     for template in templates:
         said, ask = (annotations, outer) if not addressed or template.path in addressed else (EMPTY, NO_ASK)
         if len(resources) > 1 and template.resource and not outer.faults:
-            said = without_others_hardware(said, outer, template.resource, resources - {template.resource})
+            said = without_others_hardware(
+                said, outer, template.resource, resources - {template.resource}, workload.cloud
+            )
             ask = parse_ask(said)
         # Even what only switches a default off, since the children would take that default.
         copied = copied_down(said, template) if ask is not NO_ASK and template.path else {}

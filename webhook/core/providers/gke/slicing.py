@@ -91,7 +91,8 @@ def with_peers_alike(document: Json, templates: list[Template]) -> Json:
 def _by_annotations(pods: PodSet, options: Options, own: str, facts: Facts, remarks: Remarks) -> Slicing:
     template = pods.template
     declared: Texts = {tpu.OWN_SHAPE: own}
-    cleared: tuple[str, ...] = () if tpu.TOPOLOGY in options.choices.lists else (tpu.TOPOLOGY,)
+    stays = template.slot.selects_own_shape and not (pods.queued or options.is_carved)  # Only its pods lose it.
+    cleared: tuple[str, ...] = () if stays or tpu.TOPOLOGY in options.choices.lists else (tpu.TOPOLOGY,)
     # On the object itself, the evaluator removes it.
     removed: Texts = dict.fromkeys(exclusive_on_pool(template.root)) if template.path else {}
     to_put_back: tuple[str, ...] = ()
