@@ -168,12 +168,6 @@ def review_of(obj, **request):
     return json.dumps({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request}).encode()
 
 
-def without_blanks(value):
-    if isinstance(value, dict):
-        return {key: kept for key, item in value.items() if (kept := without_blanks(item)) not in (None, {}, [])}
-    return [without_blanks(item) for item in value] if isinstance(value, list) else value
-
-
 def minimal(kind, annotations):
     """An object with a one-host template in each place that its row names."""
     built = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": "w", "annotations": annotations}}

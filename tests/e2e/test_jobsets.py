@@ -9,10 +9,11 @@ from sandbox.nodes import tpu_pool
 from sandbox.waiting import wait_for
 from sandbox.workloads import ask, job, jobset, pod_spec
 from tests.live import fill, landed, places, settle
-from tests.offline import annotations_of, requiring, template_of, without_blanks
+from tests.offline import annotations_of, requiring, template_of
 from webhook.core import names
 from webhook.core.providers import tpu
 from webhook.core.providers.gke import labels as gke
+from webhook.core.tree import without_blanks
 
 pytestmark = pytest.mark.usefixtures("jobset_controller", "webhook")
 LIST = ask(topology="2x4|4x4|4x8")

@@ -18,16 +18,18 @@ from tests.offline import (
     owned_by,
     pod_from,
     policy_of,
+    requiring,
     selector_of,
     template_of,
     terms_of,
     with_template,
-    without_blanks,
 )
 from tests.world import World
 from webhook.core import names
 from webhook.core.providers import tpu
 from webhook.core.providers.gke import labels as gke
+from webhook.core.selectors import REQUIRED
+from webhook.core.tree import without_blanks
 from webhook.core.workloads.kinds import BY_NAME
 
 POOLS = tpu_pool("small", "2x2") + tpu_pool("a", "2x4") + tpu_pool("b", "4x4")
@@ -272,6 +274,18 @@ def test_a_queued_cronjob_that_resizes_is_not_oversize():
     written["spec"]["jobTemplate"]["metadata"] = {"labels": QUEUED}
     stored = admit(written, cluster_of(POOLS), policy_of(maxOversize=1))
     assert selector_of(stored["spec"]["jobTemplate"] | {"kind": "Job"})[tpu.TOPOLOGY] == "2x4"
+
+
+@pytest.mark.parametrize("blank", [{}, {"matchFields": None}], ids=["an empty list", "a null"])
+def test_under_warden_an_affinity_is_known_again_after_its_blanks_were_dropped(blank):
+    affinity = requiring([(tpu.TOPOLOGY, "In", "4x4"), ("fast", "Exists")], [("zone", "Exists")])
+    affinity["nodeAffinity"][REQUIRED]["nodeSelectorTerms"][1] |= blank
+    spec, listing = pod_spec(affinity=affinity), ask(topology="2x4|4x4", node_constraints="zone=a|~")
+    stored = admit(job("j", spec, 2, listing), warden=True)
+    copied = copy.deepcopy(stored)
+    ours = template_of(copied)["spec"]["affinity"]
+    ours["nodeAffinity"] = without_blanks(ours["nodeAffinity"])
+    assert without_blanks(admit(copied, warden=True)) == without_blanks(stored)
 
 
 def test_a_copy_of_a_running_pod_loses_the_place_that_it_was_copied_with():

@@ -16,7 +16,6 @@ from tests.offline import (
     requiring,
     selector_of,
     with_template,
-    without_blanks,
 )
 from tests.placing import LIST, POOLS, SUB_SLICE, gang, gpu_gang, in_turn, placed
 from tests.world import World
@@ -26,6 +25,7 @@ from webhook.core.providers.gke import labels as gke
 from webhook.core.providers.gke.labels import NODE_POOL
 from webhook.core.providers.tpu import TOPOLOGY
 from webhook.core.selectors import PREFERRED, REQUIRED
+from webhook.core.tree import without_blanks
 
 
 def test_a_lone_pod_of_a_multi_host_shape_is_warned_about():

@@ -19,7 +19,6 @@ from tests.offline import (
     review_of,
     selector_of,
     template_of,
-    without_blanks,
 )
 from webhook.core import names
 from webhook.core.inventory.store import Store
@@ -27,6 +26,7 @@ from webhook.core.providers import tpu
 from webhook.core.providers.gke import labels as gke
 from webhook.core.providers.tpu import TOPOLOGY
 from webhook.core.selectors import PREFERRED, REQUIRED
+from webhook.core.tree import without_blanks
 from webhook.server.admission import Admission
 
 ABSENT = object()

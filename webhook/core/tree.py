@@ -62,6 +62,13 @@ def updated(tree: Json, path: Path, changes: Mapping[str, Any]) -> Json:
     return result
 
 
+def without_blanks(value: Any) -> Any:
+    """For comparing: whatever copies an object through Go's types drops its nulls and empty lists."""
+    if isinstance(value, dict):
+        return {key: kept for key, item in value.items() if (kept := without_blanks(item)) not in (None, EMPTY, [])}
+    return [without_blanks(item) for item in value] if isinstance(value, list) else value
+
+
 def diff(before: Json, after: Json) -> list[Json]:
     """RFC 6902 operations. Filled maps are edited key by key, so fields that were never decoded survive."""
     operations: list[Json] = []

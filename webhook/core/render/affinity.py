@@ -11,7 +11,7 @@ from msgspec import Struct
 from webhook.core import names
 from webhook.core.providers import capacity
 from webhook.core.selectors import NODE_TERMS, PREFERRED, REQUIRED, is_empty, passes
-from webhook.core.tree import EMPTY, Json, get, put_or_prune
+from webhook.core.tree import EMPTY, Json, get, put_or_prune, without_blanks
 from webhook.core.workloads.ask import Values
 from webhook.core.workloads.templates import MAX_TERMS, UnreadableError, required_terms
 
@@ -59,8 +59,9 @@ def with_additions(additions: Additions, affinity: Json | None, gang: str, tier:
 
 
 def without_additions(additions: Additions, affinity: Json | None, gang: str, tier: str) -> Json:
-    if additions.written and with_additions(additions, additions.written, gang, tier) == affinity:
-        return additions.written
+    written = additions.written
+    if written and without_blanks(with_additions(additions, written, gang, tier)) == without_blanks(affinity):
+        return written
     ours = _expressions(additions)
     lifted = [expression(key, (value,)) for key, value in additions.lifted.items()]
     terms = []
