@@ -234,6 +234,16 @@ def test_taking_the_annotation_off_a_live_group_puts_its_exclusive_placement_bac
     assert without_blanks(admit(edited, old=stored)) == without_blanks(written)
 
 
+def test_a_wish_keeps_the_exclusive_placement_that_dynamic_slicing_leaves():
+    exclusive = {names.LWS_EXCLUSIVE: names.ZONE, names.LWS_SUBGROUP_EXCLUSIVE: gke.NODE_POOL}
+    written = leader_worker_set("j", pod_spec("2x4"), 2, exclusive | DYNAMIC)
+    written["spec"]["leaderWorkerTemplate"]["leaderTemplate"] = {"spec": pod_spec("2x4")}
+    stored = admit(written, cluster_of(POOLS))
+    (part,) = json.loads(template_of(stored)["metadata"]["annotations"][names.WISH])["parts"]
+    assert part["aloneIn"] == names.ZONE
+    assert decide(stored, cluster_of(POOLS)).patch == []
+
+
 def test_a_file_for_other_hardware_does_not_get_the_old_exclusive_placement():
     stored = admit(leader_worker_set("j", pod_spec("2x4"), 2, ON_POOL | DYNAMIC))
     written = leader_worker_set("j", ON_L4, 2, replicas=3)

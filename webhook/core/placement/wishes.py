@@ -15,7 +15,7 @@ from webhook.core.tree import EMPTY, Json, Path, get
 from webhook.core.workloads.ask import Values
 from webhook.core.workloads.kinds import JOB, JOBSET, JOBSET_LABELS, POD
 from webhook.core.workloads.needs import Needs, read_needs
-from webhook.core.workloads.podsets import PodSet, exclusive_key
+from webhook.core.workloads.podsets import PodSet
 from webhook.core.workloads.templates import MAX_AFFINITY_BYTES, Template, field_at, group_kind, select_other_models
 from webhook.core.workloads.wish import ALONE, MAX_WISH_CHARS, NAMED_GROUP, Crew, Part, Wish, wish_text
 
@@ -150,9 +150,7 @@ def _count(offer: Offer) -> int:
 
 def _part(offer: Offer, by: str) -> Part:
     pods, options = offer.pods, offer.options
-    choices, alone_in = options.choices, pods.exclusive_key()
-    if options.dynamic and alone_in == POOL and not exclusive_key(pods.template.annotations):
-        alone_in = ""  # It is about to be removed.
+    choices, alone_in = options.choices, pods.exclusive_key(options.dynamic)
     shares = alone_in == POOL and _can_share_its_pool(offer)
     if by == ALONE:
         return Part(((0, 1),), replace(choices, own=None, wider=()) if is_scattered(pods, options) else choices)

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from webhook.core import names, selectors
+from webhook.core.providers.table import POOL
 from webhook.core.render import edit as edits
 from webhook.core.render.edit import ANNOTATIONS, Edit, Group
 from webhook.core.tree import EMPTY, Json, Path, get, put, updated
@@ -91,12 +92,15 @@ class PodSet(Struct, frozen=True):
             *(each["key"] for term in self.terms for each in term.get("matchExpressions") or ()),
         }
 
-    def exclusive_key(self) -> str:
-        """The node label of its exclusive placement, or ""."""
+    def exclusive_key(self, dynamic: bool = False) -> str:
+        """The node label of its exclusive placement, or "". Dynamic slicing takes the pool off all but the pod."""
         for level in (self.template.pod, self.template.root, self.workload.object):
             annotations = (level.get("metadata") or EMPTY).get("annotations")
-            if annotations and not _EXCLUSIVE.isdisjoint(annotations) and (key := exclusive_key(annotations)):
-                return key
+            if annotations and not _EXCLUSIVE.isdisjoint(annotations):
+                if dynamic and level is not self.template.pod:
+                    annotations = {key: value for key, value in annotations.items() if value != POOL}
+                if key := exclusive_key(annotations):
+                    return key
         return ""
 
 
