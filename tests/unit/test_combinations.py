@@ -165,6 +165,11 @@ def test_kueue_is_told_what_a_policy_means_for_a_trainjob_with_no_annotation(pol
     assert admit(written, cluster, policy, old=stored) == stored
 
 
+def test_an_update_of_a_trainjob_whose_stored_patches_are_malformed_is_let_through():
+    written = minimal(BY_NAME["TrainJob"], ask(topology="2x4"))
+    assert admit(written, old=written | {"spec": {"runtimePatches": [{"manager": {}}]}}) == written
+
+
 def test_a_trainjob_passes_on_an_annotation_that_only_switches_a_default_off():
     (patch,) = admit(minimal(BY_NAME["TrainJob"], ask(reclaimable="false")))["spec"]["runtimePatches"]
     assert patch["trainingRuntimeSpec"]["template"]["metadata"]["annotations"] == ask(reclaimable="false")

@@ -55,15 +55,16 @@ def forward(workload: Workload, policy: Policy | None, facts: Facts, decision: D
     if kind.forward_to is None:
         return document
     path = tuple(kind.forward_to.split("."))
-    patches = list(get(document, path) or ())
+    patches, stored = (list(get(each, path) or ()) for each in (document, workload.old))
     try:
-        msgspec.convert(patches, list[_PatchFields])
+        for each in (patches, stored):
+            msgspec.convert(each, list[_PatchFields])
     except msgspec.ValidationError as error:
         raise UnreadableError(str(error).replace("$", kind.forward_to)) from error
     if workload.old is None:
         patches = _with_ours(workload, patches, policy, facts, decision)
     else:
-        patches = _as_before(patches, get(workload.old, path) or [])
+        patches = _as_before(patches, stored)
     result: Json = put(document, path, patches) if patches else document
     return result
 
