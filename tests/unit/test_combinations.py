@@ -284,6 +284,14 @@ def test_a_template_whose_smallest_size_is_over_an_equal_share_gets_that_size():
     assert [each["template"]["spec"]["parallelism"] for each in stored["spec"]["replicatedJobs"]] == [1, 4]
 
 
+def test_a_resized_job_may_name_its_node_but_only_as_text():
+    def written(node):
+        return job("j", pod_spec("2x2", nodeName=node), 1, ask(topology="2x4|4x4", resize="true"))
+
+    assert decide(written("small-0"), cluster_of(POOLS)).allowed
+    assert "got `bool` - at `spec.template.spec.nodeName`" in decide(written(True), cluster_of(POOLS)).faults[0]
+
+
 def test_a_queued_cronjob_that_resizes_is_not_oversize():
     written = cronjob("j", pod_spec("2x4"), 2, ask(topology="4x4|2x4", resize="true"))
     written["spec"]["jobTemplate"]["metadata"] = {"labels": QUEUED}

@@ -16,7 +16,8 @@ _CONTAINER = {"restartPolicy": Any, "resources": _RESOURCES}
 _METADATA = {"annotations": _MAP, "labels": _MAP}
 OWNER = dict.fromkeys(("apiVersion", "kind", "name", "uid", "controller"), Any)
 POD_SPEC = {
-    **dict.fromkeys(("nodeName", "priority", "priorityClassName", "preemptionPolicy", "runtimeClassName"), Any),
+    "nodeName": str,
+    **dict.fromkeys(("priority", "priorityClassName", "preemptionPolicy", "runtimeClassName"), Any),
     "containers[]": _CONTAINER,
     "initContainers[]": _CONTAINER,
     "resources": _RESOURCES,
